@@ -1,0 +1,116 @@
+"""What the bandit loop needs from an algorithm.
+
+A round is `plan`, the measurements, `absorb`, `judge`, `adopt`. `plan` and `judge` make every choice and
+change nothing; `absorb` and `adopt` change the state and choose nothing. So a study stores plans and
+findings as facts, and any process rebuilds the same state from them without running a solver.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpe_opt.algorithms.tally import Tally
+from cpe_opt.noise import ArmNoise
+from cpe_opt.sets.base import DecisionSet
+from cpe_solvers.arrays import Face, Integers, Mask, Vector, whole_face
+from cpe_solvers.oracle import Oracle
+from cpe_solvers.solver import Decision, Query, Solver
+
+# An algorithm's own record of a choice: named arrays of floats, integers or booleans, of any shape.
+Notes: TypeAlias = Mapping[str, NDArray[Any]]
+
+
+@dataclass
+class Task:
+    """A problem as algorithms see it: arms are indices, and the goal is to maximise.
+
+    `tolerance`, `budget` and `max_cost` may change between rounds.
+    """
+
+    sets: DecisionSet
+    noise: ArmNoise | None = None
+    delta: float | None = None
+    tolerance: float = 0.0
+    budget: int | None = None
+    max_cost: float | None = None
+    price: Vector | None = None
+    pool_sizes: Integers | None = None  # each arm's number of items, for means over finite pools
+    min_round: int = 1
+    rounds: int | None = None
+    solver: Solver | None = None  # set exactly if the algorithm tests disagreement
+    seed: int = 0
+    queries: list[Query] | None = None  # if a list, each disagreement query is added to it
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """One round: read the next `counts[i] >= 1` values of arm `arms[i]`. The arms ascend."""
+
+    arms: Integers
+    counts: Integers
+    notes: Notes = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What is known after a round. A study is certified once `max_loss` is within its tolerance."""
+
+    best: Mask
+    fixed: Face  # the arms that are settled; `best` lies on this face
+    max_loss: float | None = None  # of `best`; None without delta, and infinite while nothing is known
+    halt: str | None = None  # advice to the user, if the run must not go on
+    notes: Notes = field(default_factory=dict)
+
+
+class Algorithm(ABC):
+    """Plans rounds and draws conclusions; does no I/O and no sampling.
+
+    The constructor raises an `Error` for a task that it cannot serve.
+    """
+
+    tests_disagreement: ClassVar[bool] = False
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.oracle = Oracle(task.sets)
+        self.tally = Tally(len(task.sets.arms))
+        self.fixed = whole_face(len(task.sets.arms))
+        self.finding: Finding | None = None
+        self.round = 0  # rounds absorbed
+
+    @abstractmethod
+    def plan(self) -> Plan | None:
+        """The next round, or None if there is nothing more to do under the present limits."""
+
+    def absorb(self, plan: Plan, values: Vector) -> None:
+        """Take in a whole round: each planned arm's values in the order of their draws, arm after arm."""
+        self.tally.add(plan.arms, plan.counts, values)
+        self.round += 1
+
+    @abstractmethod
+    def judge(self) -> Finding:
+        """Draw conclusions from the rounds absorbed so far; there is at least one."""
+
+    def adopt(self, finding: Finding) -> None:
+        self.finding, self.fixed = finding, finding.fixed
+
+    def loss_bound(self, chosen: Mask) -> float | None:
+        """`max_loss` for any set of the present face, at any time after `adopt` or before the first round."""
+        return None if self.task.delta is None else np.inf
+
+    def _rng(self, purpose: int = 0) -> np.random.Generator:
+        """Randomness that depends only on the seed and the round, so that a resumed run repeats it."""
+        return np.random.default_rng([self.task.seed, self.round, purpose])
+
+    def _decide(self, query: Query) -> Decision:
+        if self.task.solver is None:
+            raise TypeError("an algorithm that tests disagreement needs a solver")
+        if self.task.queries is not None:
+            self.task.queries.append(query)
+        return self.task.solver.decide(self.oracle, query)

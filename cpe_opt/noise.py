@@ -1,0 +1,125 @@
+"""What the user states about the noise. Certificates rest on it, so it is never guessed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cpe_solvers.arrays import Vector
+from cpe_solvers.errors import Error
+
+# One number for all arms, a mapping from arm to number, or numbers in arm order.
+PerArm: TypeAlias = float | Mapping[Any, float] | ArrayLike
+
+# Squares and sums of values must stay far from overflow.
+LARGEST_VALUE = 1e100
+
+
+def per_arm(given: PerArm, arms: Sequence[Hashable], name: str) -> Vector:
+    """Finite numbers in arm order, or an error about the setting called `name`."""
+    if hasattr(given, "keys"):
+        by_arm = dict(given)  # type: ignore[arg-type]
+        if missing := [arm for arm in arms if arm not in by_arm]:
+            raise Error(f"{name} has no number for arm {missing[0]!r}")
+        given = [by_arm[arm] for arm in arms]
+    numbers = _numbers(given, name)
+    if numbers.shape not in ((), (len(arms),)):
+        raise Error(f"{name} needs one number, or one for each of the {len(arms)} arms, not {numbers.size}")
+    return np.broadcast_to(numbers, len(arms)).copy()
+
+
+def _numbers(given: Any, name: str) -> Vector:
+    try:
+        numbers = np.asarray(list(dict(given).values()) if hasattr(given, "keys") else given, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise Error(f"{name} must be a number, or one per arm: {error}") from None
+    if (bad := numbers[~(np.abs(numbers) <= LARGEST_VALUE)]).size:
+        raise Error(f"{name} must be finite and within ±{LARGEST_VALUE:g}, not {bad[0]}")
+    return numbers
+
+
+@dataclass(frozen=True)
+class Range:
+    """An interval for each arm."""
+
+    low: Vector
+    high: Vector
+
+    @classmethod
+    def of(cls, low: PerArm, high: PerArm, arms: Sequence[Hashable], name: str) -> Range:
+        lows, highs = per_arm(low, arms, f"{name}: low"), per_arm(high, arms, f"{name}: high")
+        for arm in np.flatnonzero(lows > highs)[:1]:
+            raise Error(f"{name}: low {lows[arm]:g} is above high {highs[arm]:g} for arm {arms[arm]!r}")
+        return cls(lows, highs)
+
+    def negated(self) -> Range:
+        return Range(-self.high, -self.low)
+
+
+@dataclass(frozen=True)
+class ArmNoise:
+    """A noise model as arrays in arm order."""
+
+    sigma: Vector | None  # the sub-Gaussian scale; None for Gaussian noise of unknown size
+    means: Range | None = None
+    values: Range | None = None
+
+    def negated(self) -> ArmNoise:
+        """The model of the negated values, since algorithms only maximise."""
+        return ArmNoise(
+            self.sigma, self.means and self.means.negated(), self.values and self.values.negated()
+        )
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """Every value lies in [low, high]. Runs adapt to the spread that the values really have."""
+
+    low: PerArm
+    high: PerArm
+
+    def __post_init__(self) -> None:
+        low, high = _numbers(self.low, "Bounded: low"), _numbers(self.high, "Bounded: high")
+        if low.ndim == high.ndim == 0 and low >= high:
+            raise Error(f"Bounded needs low below high, not {low:g} and {high:g}")
+
+    def for_arms(self, arms: Sequence[Hashable]) -> ArmNoise:
+        values = Range.of(self.low, self.high, arms, "Bounded")
+        return ArmNoise((values.high - values.low) / 2, values, values)
+
+
+@dataclass(frozen=True)
+class SubGaussian:
+    """Tails no heavier than a Gaussian's with standard deviation `sigma`.
+
+    `means_within=(low, high)` bounds the means, for the algorithms that make up values.
+    """
+
+    sigma: PerArm
+    means_within: tuple[PerArm, PerArm] | None = None
+
+    def __post_init__(self) -> None:
+        if (sigma := _numbers(self.sigma, "SubGaussian: sigma")).min(initial=1) <= 0:
+            raise Error(f"SubGaussian needs sigma above 0, not {sigma.min():g}")
+        within: Any = self.means_within
+        if within is not None and not (isinstance(within, tuple | list) and len(within) == 2):
+            raise Error(f"means_within must be a pair (low, high), not {within!r}")
+
+    def for_arms(self, arms: Sequence[Hashable]) -> ArmNoise:
+        means = self.means_within and Range.of(*self.means_within, arms, "means_within")
+        return ArmNoise(per_arm(self.sigma, arms, "SubGaussian: sigma"), means)
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Gaussian noise whose size is unknown and may differ between arms."""
+
+    def for_arms(self, arms: Sequence[Hashable]) -> ArmNoise:
+        return ArmNoise(None)
+
+
+Noise: TypeAlias = Bounded | SubGaussian | Normal

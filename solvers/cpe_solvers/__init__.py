@@ -1,0 +1,1 @@
+"""Regions, disagreement tests and solver back ends. Knows nothing of bandits."""

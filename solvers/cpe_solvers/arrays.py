@@ -1,0 +1,18 @@
+"""Names for the arrays that pass between layers. Unless stated, each has one entry per arm."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]  # a set of arms, or one such set per row
+Integers: TypeAlias = NDArray[np.int64]
+Face: TypeAlias = NDArray[np.int8]  # OPEN, OUT or IN for each arm
+
+OPEN, OUT, IN = -1, 0, 1
+
+
+def whole_face(arm_count: int) -> Face:
+    """The face that fixes no arm."""
+    return np.full(arm_count, OPEN, dtype=np.int8)

@@ -1,0 +1,87 @@
+"""What the tests need to know about a family of feasible sets."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.linear import LinearDescription
+
+
+@dataclass(frozen=True, slots=True)
+class Optimum:
+    """The best set found on a face."""
+
+    chosen: Mask
+    # Proven: no set of the face has a total above that of `chosen` plus this. 0 for an exact oracle.
+    excess: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Margins:
+    """The best set found on a face, and what it costs to change each arm of it.
+
+    The *challenger* of an arm is the best set of the face that differs from `chosen` on that arm.
+    """
+
+    chosen: Mask
+    excess: float
+    # Proven lower bounds on total(chosen) − total(challenger), at least −excess. Infinite for an arm
+    # that is fixed or has no challenger.
+    loss: Vector
+    # Index pairs (a, b): the challenger of a differs from `chosen` on b. Includes (a, a). Only steers sampling.
+    differences: Callable[[], tuple[Integers, Integers]]
+
+
+class Family(ABC):
+    """A family of 0/1 vectors over `arms`. Only `maximize` is required; the rest makes it faster."""
+
+    arms: Sequence[Hashable]
+    # The sets are the bases of a matroid, and `margins` is exact.
+    is_matroid: bool = False
+
+    @abstractmethod
+    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
+        """The set with the largest total on the face, for weights of any sign. None if there is no set."""
+
+    def search(self, weights: Vector, fixed: Face) -> Optimum | None:
+        """Like `maximize`, but free to bound its work and report how far from the best it may be."""
+        chosen = self.maximize(weights, fixed)
+        return None if chosen is None else Optimum(np.asarray(chosen, dtype=bool))
+
+    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
+        """The challengers of all open arms at once. None if the face has no set."""
+        best = self.search(weights, fixed)
+        if best is None:
+            return None
+        loss = np.full(len(weights), np.inf)
+        differing: dict[int, Integers] = {}
+        for arm in np.flatnonzero(fixed == OPEN).tolist():
+            flipped = fixed.copy()
+            flipped[arm] = not best.chosen[arm]
+            if (rival := self.search(weights, flipped)) is not None:
+                drop = weights[best.chosen & ~rival.chosen].sum() - weights[rival.chosen & ~best.chosen].sum()
+                loss[arm] = max(drop - rival.excess, -best.excess)
+                differing[arm] = np.flatnonzero(rival.chosen != best.chosen)
+
+        def differences() -> tuple[Integers, Integers]:
+            owners = np.repeat(np.array(list(differing), np.int64), [len(d) for d in differing.values()])
+            return owners, np.concatenate([np.empty(0, np.int64), *differing.values()])
+
+        return Margins(best.chosen, best.excess, loss, differences)
+
+    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
+        """Every set of the face, one per row. None if there are more than `limit`."""
+        raise NotImplementedError
+
+    def common_size(self) -> int | None:
+        """The number of arms in each set, if it is known to be the same for all."""
+        return None
+
+    def linear(self) -> LinearDescription | None:
+        """The family as linear constraints, which the MIP and LP tests need."""
+        return None

@@ -1,0 +1,44 @@
+"""A family's oracle, with its calls counted and timed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from time import perf_counter
+
+from cpe_solvers.arrays import Face, Vector
+from cpe_solvers.family import Family, Margins, Optimum
+
+
+@dataclass(slots=True)
+class Stats:
+    """Work done. A solver call is one LP or MIP solve."""
+
+    oracle_calls: int = 0
+    oracle_seconds: float = 0.0
+    solver_calls: int = 0
+    solver_seconds: float = 0.0
+    cuts: int = 0
+
+
+@dataclass(slots=True)
+class Oracle:
+    """Calls a family and charges the work to `stats`."""
+
+    family: Family
+    stats: Stats = field(default_factory=Stats)
+
+    def search(self, weights: Vector, fixed: Face) -> Optimum | None:
+        began = perf_counter()
+        found = self.family.search(weights, fixed)
+        self._charge(began)
+        return found
+
+    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
+        began = perf_counter()
+        found = self.family.margins(weights, fixed)
+        self._charge(began)
+        return found
+
+    def _charge(self, began: float) -> None:
+        self.stats.oracle_calls += 1
+        self.stats.oracle_seconds += perf_counter() - began
