@@ -19,10 +19,10 @@ PerArm: TypeAlias = float | Mapping[Any, float] | ArrayLike
 LARGEST_VALUE = 1e100
 
 
-def per_arm(given: PerArm, arms: Sequence[Hashable], name: str) -> Vector:
+def per_arm(given: Any, arms: Sequence[Hashable], name: str) -> Vector:
     """Finite numbers in arm order, or an error about the setting called `name`."""
     if hasattr(given, "keys"):
-        by_arm = dict(given)  # type: ignore[arg-type]
+        by_arm = dict(given)
         if missing := [arm for arm in arms if arm not in by_arm]:
             raise Error(f"{name} has no number for arm {missing[0]!r}")
         given = [by_arm[arm] for arm in arms]

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cpe_solvers.arrays import Mask, Vector
 
 if TYPE_CHECKING:
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 class Rows:
     """The constraints `low <= matrix @ x <= high`. A missing side is infinite."""
 
-    matrix: csr_array[float, tuple[int, int]]
+    matrix: csr_array[np.float64, tuple[int, int]]
     low: Vector
     high: Vector
 

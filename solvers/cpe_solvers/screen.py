@@ -15,5 +15,5 @@ def rounding_allowance(weights: Vector, fixed: Face) -> float:
 
 def best_gains(margins: Margins, weights: Vector, rival: Mask) -> Vector:
     """For each arm, an upper bound on ⟨weights, v − rival⟩ over the sets v that differ from `rival` on it."""
-    lead = weights[margins.chosen & ~rival].sum() - weights[rival & ~margins.chosen].sum()
+    lead = float(weights[margins.chosen & ~rival].sum() - weights[rival & ~margins.chosen].sum())
     return np.where(margins.chosen == rival, lead - margins.loss, lead + margins.excess)
