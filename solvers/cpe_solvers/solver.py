@@ -29,6 +29,8 @@ class Query:
 
     region: Region
     fixed: Face
+    # About how many samples each arm that stays open will cost before the next query. Steers effort only.
+    worth: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,25 @@
+"""The disagreement tests by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from cpe_solvers.auto import Auto
+from cpe_solvers.errors import Error
+from cpe_solvers.screen import Screen
+from cpe_solvers.solver import Solver
+
+_SOLVERS: dict[str, Callable[[], Solver]] = {
+    "auto": Auto,
+    "screen": Screen,
+}
+SOLVER_NAMES = tuple(_SOLVERS)
+
+
+def resolve_solver(solver: str | Solver) -> Solver:
+    """The test of this name. A `Solver` stands for itself."""
+    if isinstance(solver, Solver):
+        return solver
+    if solver not in SOLVER_NAMES:
+        raise Error(f"solver must be a Solver or one of {', '.join(SOLVER_NAMES)}, not {solver!r}")
+    return _SOLVERS[solver]()
