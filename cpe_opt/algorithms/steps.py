@@ -1,0 +1,39 @@
+"""Steps that the paper's algorithms and the baselines share."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cpe_opt.algorithms.base import Notes, Plan
+from cpe_solvers.arrays import Face, Integers, Mask, Vector
+from cpe_solvers.errors import Error
+from cpe_solvers.family import Optimum
+from cpe_solvers.oracle import Oracle
+from cpe_solvers.region import Region
+
+# Testing only after the draws have grown by this share wastes half of it on average, and saves most tests.
+GROWTH = 0.04
+
+
+def best_set(oracle: Oracle, weights: Vector, fixed: Face) -> Optimum:
+    """The oracle's answer on a face that is known to hold a set."""
+    if (found := oracle.search(weights, fixed)) is None:
+        raise Error("the decision set found no feasible set where there is one")
+    return found
+
+
+def best_rival(oracle: Oracle, region: Region, chosen: Mask, fixed: Face) -> tuple[Mask, float]:
+    """The set that gains most on `chosen` in the region's worst corner, and a proven bound on that gain."""
+    corner = region.against(chosen)
+    rival = best_set(oracle, corner, fixed)
+    gain = corner[rival.chosen & ~chosen].sum() - corner[chosen & ~rival.chosen].sum()
+    return rival.chosen, max(float(gain) + rival.excess, 0.0)
+
+
+def equal_draws(arms: Integers, draws: int, notes: Notes | None = None) -> Plan:
+    return Plan(arms, np.full(len(arms), draws), notes or {})
+
+
+def draws_until_next_test(drawn: int, arm_count: int, min_round: int) -> int:
+    """How many more values to take from each of `arm_count` arms that have `drawn` each."""
+    return max(int(GROWTH * drawn), -(-min_round // arm_count), 1)

@@ -1,0 +1,60 @@
+"""Φ and Ψ: how fast a family's spheres grow, and how close its sets lie."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cpe_opt.sets.base import DecisionSet
+from cpe_solvers.arrays import Integers, Mask, Vector, whole_face
+
+# Exact figures compare all pairs of sets, and listing may cost an oracle call for each.
+MOST_LISTED = 500
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """With B(d, v) the sets at distance d from v: Φ = max log|B(d, v)| / d, and Ψ the least distance.
+
+    Unless `exact`, `phi` is an upper bound and `psi` a lower bound, which keeps every guarantee.
+    """
+
+    arm_count: int
+    phi: float
+    psi: int
+    exact: bool
+
+    def regret_radius(self, draws: float, delta: float) -> float:
+        """Δ of the normalised regret inequality, for σ = 1 and `draws` values of each arm.
+
+        With probability 1 − delta, |⟨μ̂ − μ, v − v*⟩| <= Δ·d(v, v*) for all sets v at once.
+        """
+        return float(np.sqrt(2 / draws * (self.phi + np.log(2 * self.arm_count / delta) / self.psi)))
+
+
+def geometry(sets: DecisionSet, most_listed: int = MOST_LISTED) -> Geometry:
+    """Φ and Ψ: exact for at most `most_listed` sets, and otherwise from the family's own counts."""
+    arm_count = len(sets.arms)
+    face = whole_face(arm_count)
+    listed = sets.list_sets(face, most_listed)
+    if listed is None:
+        log_sizes = sets.log_set_counts(face)
+    else:
+        log_sizes = log_sphere_sizes(distances(listed)).max(axis=0)
+    reached = np.flatnonzero(log_sizes[1:] > -np.inf) + 1
+    phi = (log_sizes[reached] / reached).max(initial=0)
+    return Geometry(arm_count, float(phi), int(reached.min(initial=arm_count)), exact=listed is not None)
+
+
+def distances(listed: Mask) -> Integers:
+    """d(u, v) for all pairs of rows."""
+    rows = listed.astype(np.float32)
+    only_first = (rows @ (1 - rows).T).astype(np.int64)
+    return only_first + only_first.T
+
+
+def log_sphere_sizes(distance: Integers) -> Vector:
+    """log|B(d, v)| at [v, d], from the table of distances."""
+    sizes = np.array([np.bincount(row, minlength=distance.max() + 1) for row in distance], dtype=float)
+    return np.log(sizes, out=np.full(sizes.shape, -np.inf), where=sizes > 0)
