@@ -6,7 +6,7 @@ import numpy as np
 
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
-from cpe_opt.algorithms.steps import best_set
+from cpe_opt.theory.optima import best_set
 
 
 class Challenger(Algorithm):

@@ -5,21 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from cpe_opt.algorithms.base import Notes, Plan
-from cpe_solvers.arrays import Face, Integers, Mask, Vector
-from cpe_solvers.errors import Error
-from cpe_solvers.family import Optimum
+from cpe_opt.theory.optima import best_set
+from cpe_solvers.arrays import Face, Integers, Mask
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
 
 # Testing only after the draws have grown by this share wastes half of it on average, and saves most tests.
 GROWTH = 0.04
-
-
-def best_set(oracle: Oracle, weights: Vector, fixed: Face) -> Optimum:
-    """The oracle's answer on a face that is known to hold a set."""
-    if (found := oracle.search(weights, fixed)) is None:
-        raise Error("the decision set found no feasible set where there is one")
-    return found
 
 
 def best_rival(oracle: Oracle, region: Region, chosen: Mask, fixed: Face) -> tuple[Mask, float]:

@@ -8,9 +8,12 @@ import numpy as np
 
 from cpe_opt.sets.base import DecisionSet
 from cpe_solvers.arrays import Integers, Mask, Vector, whole_face
+from cpe_solvers.errors import Error
 
 # Exact figures compare all pairs of sets, and listing may cost an oracle call for each.
 MOST_LISTED = 500
+# The most sets for what cannot work without tables of all pairs.
+LONGEST_LISTING = 4000
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,25 @@ class Geometry:
         With probability 1 − delta, |⟨μ̂ − μ, v − v*⟩| <= Δ·d(v, v*) for all sets v at once.
         """
         return float(np.sqrt(2 / draws * (self.phi + np.log(2 * self.arm_count / delta) / self.psi)))
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Every set of a family in sorted order, with d(u, v) and D(u, v) for each pair."""
+
+    sets: Mask
+    distance: Integers
+    log_volume: Vector  # D = max(log|B(d, u)|, log|B(d, v)|)
+
+    @classmethod
+    def of(cls, sets: DecisionSet, user: str) -> Listing:
+        listed = sets.list_sets(whole_face(len(sets.arms)), LONGEST_LISTING)
+        if listed is None:
+            raise Error(f"{user} lists every set, so it takes at most {LONGEST_LISTING:,}; there are more")
+        listed = listed[np.lexsort(listed.T)]
+        distance = distances(listed)
+        one_sided = np.take_along_axis(log_sphere_sizes(distance), distance, axis=1)
+        return cls(listed, distance, np.maximum(one_sided, one_sided.T))
 
 
 def geometry(sets: DecisionSet, most_listed: int = MOST_LISTED) -> Geometry:
