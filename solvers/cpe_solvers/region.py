@@ -20,6 +20,14 @@ class Region:
     radius: Vector
     slack: float = 0.0
 
-    def against(self, chosen: Mask) -> Vector:
-        """The corner of the box m ± r that is worst for `chosen`."""
-        return np.where(chosen, self.centre - self.radius, self.centre + self.radius)
+    def against(self, point: Mask | Vector) -> Vector:
+        """The point of the box m ± r that is worst for a set, or for a mixture of sets."""
+        return self.centre + self.radius * (1.0 - 2.0 * point)
+
+    def favouring(self, point: Mask | Vector) -> Vector:
+        """The point of the box that is best for it. The best set there is its strongest rival."""
+        return self.centre + self.radius * (2.0 * point - 1.0)
+
+    def gain(self, point: Mask | Vector, rival: Mask | Vector) -> float:
+        """⟨m, x − u⟩ + Σ_{a in x⊖u} r_a, linear in each. `point` meets the rival's constraint if it is >= −s."""
+        return float(self.against(rival) @ point - (self.centre - self.radius) @ rival)

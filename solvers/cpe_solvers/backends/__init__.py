@@ -1,0 +1,1 @@
+"""Back ends: each translates the neutral linear model, and its solver's statuses back."""

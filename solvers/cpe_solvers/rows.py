@@ -1,0 +1,66 @@
+"""Constraint rows in the form that back ends can be trusted with."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cpe_solvers.arrays import Integers, Vector
+from cpe_solvers.linear import Rows
+from cpe_solvers.rounding import EPSILON
+
+
+def rows_at_least(coefficients: Vector, low: Vector) -> Rows:
+    """The rows `coefficients @ x >= low`, from a dense matrix."""
+    from scipy.sparse import csr_array
+
+    used = coefficients != 0
+    starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
+    matrix = csr_array((coefficients[used], np.nonzero(used)[1], starts), shape=coefficients.shape)
+    return Rows(matrix, low, np.full(len(low), np.inf))
+
+
+def unit_rows(rows: Rows) -> Rows:
+    """The same constraints with each row's largest coefficient near 1, so that tolerances suit any unit."""
+    return _scaled(rows, 1 - _row_bits(rows))
+
+
+def whole_rows(rows: Rows, low: Vector, high: Vector, bits: int) -> Rows:
+    """Rows with whole numbers of at most `bits` bits that admit every whole point of `rows` within the bounds."""
+    sizes = _row_bits(rows)
+    exact = (_row_sums(rows, rows.matrix.data % 1 != 0) == 0) & (sizes <= bits)
+    scaled = _scaled(rows, np.where(exact, 0, bits - sizes))
+    matrix = scaled.matrix
+    added = np.rint(matrix.data) - matrix.data
+    matrix.data = np.rint(matrix.data)
+
+    column_low, column_high = low[matrix.indices], high[matrix.indices]
+    least = _row_sums(rows, np.minimum(added * column_low, added * column_high))
+    most = _row_sums(rows, np.maximum(added * column_low, added * column_high))
+    reach = _row_sums(rows, np.abs(matrix.data) * np.maximum(np.abs(column_low), np.abs(column_high))) + 1
+    # A point that meets a row in decimal, as 0.1 + 0.2 <= 0.3 does, may miss it by a little in binary.
+    dust = 1e-9 + 8 * EPSILON * reach
+    lowest = np.minimum(np.ceil(scaled.low + least - dust), reach)
+    highest = np.maximum(np.floor(scaled.high + most + dust), -reach)
+    return Rows(matrix, np.where(lowest < -reach, -np.inf, lowest), np.where(highest > reach, np.inf, highest))
+
+
+def _owners(rows: Rows) -> Integers:
+    return np.repeat(np.arange(len(rows.low)), np.diff(rows.matrix.indptr))
+
+
+def _row_sums(rows: Rows, values: Vector | np.ndarray[tuple[int], np.dtype[np.bool_]]) -> Vector:
+    return np.bincount(_owners(rows), values, len(rows.low)).astype(np.float64)
+
+
+def _row_bits(rows: Rows) -> Integers:
+    """For each row, the least e with every coefficient below 2^e in magnitude."""
+    largest = np.zeros(len(rows.low))
+    np.maximum.at(largest, _owners(rows), np.abs(rows.matrix.data))
+    return np.frexp(largest)[1].astype(np.int64)
+
+
+def _scaled(rows: Rows, exponents: Integers) -> Rows:
+    """Each row times a power of two, which is exact."""
+    matrix = rows.matrix.astype(np.float64)
+    matrix.data = np.ldexp(matrix.data, exponents[_owners(rows)])
+    return Rows(matrix, np.ldexp(rows.low, exponents), np.ldexp(rows.high, exponents))
