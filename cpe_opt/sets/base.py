@@ -6,8 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cpe_solvers.arrays import Face, Vector
+import numpy as np
+
+from cpe_opt.sets import counts
+from cpe_opt.sets.faces import per_face
+from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector
 from cpe_solvers.family import Family
+
+# Faces with at most this many sets are counted exactly. The work grows with its square.
+_COUNTED_SETS = 512
 
 
 @dataclass(frozen=True)
@@ -29,16 +36,69 @@ class DecisionSet(Family):
 
         Too high only costs samples; too low voids certificates. Entry 0 is -inf, as is all past the end.
         """
-        raise NotImplementedError
+        return self._set_counts(fixed).copy()
 
     def log_neighbour_counts(self, fixed: Face) -> Vector:
         """The same for a set's neighbours on the face's polytope."""
-        return self.log_set_counts(fixed)
+        face, listed = self._survey(fixed)
+        every_set = self.log_set_counts(fixed)
+        if self.is_matroid:
+            every_set = every_set[:3]  # its neighbours are single swaps
+        if listed is None:
+            return counts.least(every_set, self._log_neighbour_bound(face))
+        if len(listed) < 4 or self.is_matroid:
+            return every_set
+        found = counts.count_listed(listed, counts.possible_neighbours(listed))
+        return counts.least(every_set, found, self._log_neighbour_bound(face))
 
     def limit(self, weights: Mapping[Any, float], *, at_most: float) -> DecisionSet:
         """The sets whose total weight is at most `at_most`."""
-        raise NotImplementedError
+        from cpe_opt.sets.limited import Limited  # a subclass of this class
+
+        return Limited(self, weights, at_most)
 
     def recipe(self) -> Recipe | None:
         """None for a set that holds the user's code."""
         return None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self.arms):,} arms)"
+
+    def _log_set_bound(self, fixed: Face) -> Vector | None:
+        """Counts from the family's structure, for a face on which every open arm can be in or out."""
+        return None
+
+    def _log_neighbour_bound(self, fixed: Face) -> Vector | None:
+        """The same for neighbours."""
+        return None
+
+    @per_face
+    def _set_counts(self, fixed: Face) -> Vector:
+        face, listed = self._survey(fixed)
+        if listed is not None:
+            return counts.count_listed(listed)
+        open_arms = int((face == OPEN).sum())
+        if (size := self.common_size()) is None:
+            generic = counts.log_binomials(open_arms, open_arms)
+            generic[0] = -np.inf
+        else:
+            inside = size - int((face == IN).sum())
+            generic = counts.by_distance(counts.log_swaps(inside, open_arms - inside))
+        return counts.least(generic, self._log_set_bound(face))
+
+    @per_face
+    def _survey(self, fixed: Face) -> tuple[Face, Mask | None]:
+        """The tightest description of the face, and its sets if they are few."""
+        listed = self.list_sets(fixed, _COUNTED_SETS)
+        if listed is None:
+            return self._tighten(fixed), None
+        varying = listed.any(axis=0) & ~listed.all(axis=0)
+        return np.where(varying, OPEN, listed.any(axis=0)).astype(np.int8), listed
+
+    @per_face
+    def _tighten(self, fixed: Face) -> Face:
+        """The same face, with every arm fixed on which all its sets agree."""
+        margins = self.margins(np.zeros(len(fixed)), fixed)
+        if margins is None:
+            return fixed.copy()
+        return np.where(np.isinf(margins.loss), margins.chosen, fixed).astype(np.int8)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.linear import LinearDescription
+from cpe_solvers.listing import Lister
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,11 @@ class Family(ABC):
 
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         """Every set of the face, one per row. None if there are more than `limit`."""
-        raise NotImplementedError
+        return self._lister.list_sets(self, fixed, limit)
+
+    @cached_property
+    def _lister(self) -> Lister:
+        return Lister(len(self.arms))
 
     def common_size(self) -> int | None:
         """The number of arms in each set, if it is known to be the same for all."""

@@ -1,0 +1,28 @@
+"""Decision sets: which combinations of arms may be chosen."""
+
+from cpe_opt.sets.assignment import Assignment
+from cpe_opt.sets.base import DecisionSet, Recipe
+from cpe_opt.sets.per_group import PerGroup
+from cpe_opt.sets.top_k import TopK
+from cpe_solvers.errors import Error
+
+__all__ = [
+    "Assignment",
+    "DecisionSet",
+    "PerGroup",
+    "Recipe",
+    "TopK",
+    "rebuild",
+]
+
+
+def rebuild(recipe: Recipe) -> DecisionSet:
+    """The set that gave this recipe."""
+    kind = globals().get(recipe.kind)
+    if not (isinstance(kind, type) and issubclass(kind, DecisionSet)):
+        raise Error(f"this version has no decision set called {recipe.kind!r}")
+    keywords = {
+        name: rebuild(value) if isinstance(value, Recipe) else value
+        for name, value in recipe.keywords.items()
+    }
+    return kind(**keywords)

@@ -1,0 +1,128 @@
+"""The margins of a matching, as shortest cycles in its residual graph.
+
+The graph has a node for each row, and a last one, the pool, which owns the unmatched columns. An unmatched
+edge is an arc from its row to its column's owner: the row takes the column, and the owner must find another.
+A matched edge is an arc from the pool to its row, which gives the column up. The cheapest way to change an
+edge is the shortest cycle through it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from cpe_opt.sets.assignment.market import Market
+from cpe_solvers.arrays import Integers, Mask, Vector
+from cpe_solvers.family import Margins
+
+# Given sources and targets, the last node before the target on each shortest path.
+Predecessors: TypeAlias = Callable[[Integers, Integers], Integers]
+
+_FLOYD_WARSHALL_NODES = 160
+
+
+def margins(market: Market, weights: Vector, matched: Mask) -> Margins:
+    """`weights` and `matched` are by edge, and the matching is a best one."""
+    pool, nodes = market.rows, market.rows + 1
+    weights = weights - weights.max(initial=-np.inf)  # all cycles keep their cost, and gain precision
+    inside = matched.nonzero()[0]
+    holder = np.full(market.columns, -1)
+    holder[market.column[inside]] = inside
+    displaced = holder[market.column]  # -1 where the column is free, which picks what is appended below
+    tail = np.where(matched, pool, market.row)
+    head = np.append(market.row, pool)[displaced]
+    cost = np.append(weights, 0.0)[displaced] - np.where(matched, 0.0, weights)
+
+    # Ties make cycles of cost 0, which rounding could turn negative.
+    padding = -4e-16 * nodes * weights.min(initial=0.0) or 1e-300
+    cost += padding
+    find_paths = _floyd_warshall if nodes <= _FLOYD_WARSHALL_NODES else _johnson
+    way_back, predecessors = find_paths(nodes, tail, head, cost)
+    through = cost + way_back
+    # A matched edge also leaves with any arc that takes its column.
+    by_column = np.full(market.columns, np.inf)
+    np.minimum.at(by_column, market.column, through)
+    cycle_cost = np.where(matched, by_column[market.column], through)
+    loss = np.full(len(market.certain), np.inf)
+    loss[market.arms] = np.maximum(cycle_cost - nodes * padding, 0.0)
+
+    def differences() -> tuple[Integers, Integers]:
+        edges = np.flatnonzero(np.isfinite(cycle_cost))
+        cheapest = np.flatnonzero(through == by_column[market.column])
+        taker = np.empty(market.columns, dtype=np.int64)
+        taker[market.column[cheapest]] = cheapest
+        first = np.where(matched, taker[market.column], np.arange(len(matched)))[edges]
+        cycle, arc = _trace(first, nodes, tail, head, cost, predecessors)
+        displaces = ~matched[arc] & (displaced[arc] >= 0)
+        owners = edges[np.concatenate([cycle, cycle[displaces]])]
+        return market.arms[owners], market.arms[np.concatenate([arc, displaced[arc[displaces]]])]
+
+    return Margins(market.complete(matched), 0.0, loss, differences)
+
+
+def _trace(
+    first: Integers, nodes: int, tail: Integers, head: Integers, cost: Vector, predecessors: Predecessors
+) -> tuple[Integers, Integers]:
+    """Pairs (i, arc) for all arcs on the shortest cycle through the arc `first[i]`."""
+    arcs = _cheapest_arcs(nodes, tail, head, cost)
+    keys = tail[arcs] * nodes + head[arcs]
+    cycle, source, at = np.arange(len(first)), head[first], tail[first]
+    cycles, steps = [cycle], [first]
+    for _ in range(nodes):
+        going = at != source
+        if not going.any():
+            break
+        cycle, source, at = cycle[going], source[going], at[going]
+        before = predecessors(source, at)
+        cycles.append(cycle)
+        steps.append(arcs[np.searchsorted(keys, before * nodes + at)])
+        at = before
+    return np.concatenate(cycles), np.concatenate(steps)
+
+
+def _cheapest_arcs(nodes: int, tail: Integers, head: Integers, cost: Vector) -> Integers:
+    """One arc for each pair of nodes that has any, in order of tail and head."""
+    keys = tail * nodes + head
+    order = np.lexsort((cost, keys))
+    return order[np.diff(keys[order], prepend=-1) > 0]
+
+
+def _floyd_warshall(nodes: int, tail: Integers, head: Integers, cost: Vector) -> tuple[Vector, Predecessors]:
+    """Each arc's distance from head back to tail."""
+    direct = np.full(nodes * nodes, np.inf)
+    np.minimum.at(direct, tail * nodes + head, cost)
+    direct[:: nodes + 1] = np.inf
+    distance = direct.reshape(nodes, nodes).copy()
+    distance.flat[:: nodes + 1] = 0.0
+    for to_node, from_node in zip(distance.T[:, :, None], distance, strict=True):
+        np.minimum(distance, to_node + from_node, out=distance)
+    table: list[Integers] = []
+
+    def predecessors(source: Integers, target: Integers) -> Integers:
+        if not table:
+            table.append((distance[:, None, :] + direct.reshape(nodes, nodes).T.copy()).argmin(axis=2))
+        return table[0][source, target]
+
+    return distance[head, tail], predecessors
+
+
+def _johnson(nodes: int, tail: Integers, head: Integers, cost: Vector) -> tuple[Vector, Predecessors]:
+    """The same for large graphs: Dijkstra's method, on costs that potentials make non-negative."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import dijkstra
+
+    arcs = _cheapest_arcs(nodes, tail, head, cost)
+    start, end, length = tail[arcs], head[arcs], cost[arcs]
+    potential = np.zeros(nodes)
+    for _ in range(nodes):
+        before = potential.copy()
+        np.minimum.at(potential, end, before[start] + length)
+        if (potential == before).all():
+            break
+    reduced = np.maximum(length + potential[start] - potential[end], 0.0)
+    graph = csr_array((reduced, (start.astype(np.int32), end.astype(np.int32))), shape=(nodes, nodes))
+    distance, previous = dijkstra(graph, return_predecessors=True)
+    way_back = distance[head, tail] - potential[head] + potential[tail]
+    return way_back, lambda source, target: previous[source, target].astype(np.int64)

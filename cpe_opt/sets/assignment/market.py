@@ -1,0 +1,61 @@
+"""What is left of an assignment problem on a face."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cpe_solvers.arrays import Integers, Mask, Vector
+
+
+class Market:
+    """The edges that can still be chosen. Row r needs `need[r] >= 1` columns; a column serves at most one.
+
+    Edges, rows and columns are numbered afresh. `arms` says which arm each edge is.
+    """
+
+    def __init__(
+        self, certain: Mask, arms: Integers, row: Integers, column: Integers, need: Integers
+    ) -> None:
+        self.certain, self.arms = certain, arms
+        self.row, rows_left = _renumber(row, len(need))
+        self.column, columns_left = _renumber(column, 0)
+        self.need = need[rows_left]
+        self.rows, self.columns = len(self.need), int(columns_left.sum())
+        self.degree = np.bincount(self.row, minlength=self.rows)
+        self.slots = np.repeat(np.arange(self.rows), self.need)  # each row, once for each partner
+        self.cell = self.row * self.columns + self.column
+
+    def match(self, weights: Vector) -> Mask | None:
+        """The edges of the best matching, given a weight for each edge."""
+        from scipy.optimize import linear_sum_assignment
+
+        if len(self.slots) > self.columns:
+            return None
+        costs = np.full(self.rows * self.columns, np.inf)
+        edge_costs = weights.max(initial=-np.inf) - weights
+        np.minimum.at(costs, self.cell, edge_costs)
+        table = costs.reshape(self.rows, self.columns)
+        try:
+            _, columns = linear_sum_assignment(table if len(self.slots) == self.rows else table[self.slots])
+        except ValueError:  # its way of saying that no matching exists
+            return None
+        owner = np.full(self.columns, -1)
+        owner[columns] = self.slots
+        matched: Mask = owner[self.column] == self.row
+        if np.count_nonzero(matched) > len(columns):  # keep one best edge out of parallel ones
+            best = np.flatnonzero(matched & (edge_costs == costs[self.cell]))
+            matched[:] = False
+            matched[best[np.unique(self.cell[best], return_index=True)[1]]] = True
+        return matched
+
+    def complete(self, matched: Mask) -> Mask:
+        """The whole set that a matching stands for; or one for each row of `matched`."""
+        chosen = np.empty((*matched.shape[:-1], len(self.certain)), dtype=bool)
+        chosen[...] = self.certain
+        chosen[..., self.arms] = matched
+        return chosen
+
+
+def _renumber(nodes: Integers, at_least: int) -> tuple[Integers, Mask]:
+    present = np.bincount(nodes, minlength=at_least) > 0
+    return (np.cumsum(present) - 1)[nodes], present

@@ -1,0 +1,26 @@
+"""Writing linear descriptions."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cpe_solvers.arrays import Integers
+from cpe_solvers.linear import LinearDescription, Rows
+
+
+def sums(row: Integers, column: Integers, width: int, low: ArrayLike, high: ArrayLike) -> Rows:
+    """Bounds on sums of columns: `column[i]` is a term of `row[i]`. There is a row for each of `high`."""
+    from scipy.sparse import csr_array
+
+    high = np.array(high, dtype=np.float64)
+    matrix = csr_array((np.ones(len(row)), (row, column)), shape=(len(high), width))
+    return Rows(matrix, np.full(len(high), low, dtype=np.float64), high)
+
+
+def binary(rows: Rows, *, is_hull: bool = False) -> LinearDescription:
+    """The description in which every column is 0 or 1."""
+    width = rows.matrix.shape[1]
+    return LinearDescription(
+        rows, np.zeros(width), np.ones(width), np.ones(width, dtype=bool), is_hull=is_hull
+    )

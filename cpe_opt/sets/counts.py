@@ -1,0 +1,135 @@
+"""Arithmetic on counts of sets.
+
+A vector of counts holds logs, and stands for a polynomial whose coefficients past its end are 0.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from cpe_solvers.arrays import Mask, Vector
+
+_EXACT_TERMS = 96
+
+
+def log_binomials(n: int, up_to: int) -> Vector:
+    """C(n, i) for i from 0 to `up_to`, which is at most n."""
+    i = np.arange(1, up_to + 1)
+    return np.concatenate([[0.0], np.cumsum(np.log((n - i + 1) / i))])
+
+
+def log_swaps(inside: int, outside: int) -> Vector:
+    """The ways to swap i arms inside a set for i arms outside it, from i = 0."""
+    most = min(inside, outside)
+    return log_binomials(inside, most) + log_binomials(outside, most)
+
+
+def log_of(counts: Iterable[float]) -> Vector:
+    with np.errstate(divide="ignore"):
+        return np.log(np.fromiter(counts, np.float64))
+
+
+def by_distance(by_swaps: Vector) -> Vector:
+    """Counts by the number of arms swapped, from 0, as counts of *other* sets by distance."""
+    counts = np.full(2 * len(by_swaps) - 1, -np.inf)
+    counts[2::2] = by_swaps[1:]
+    return counts
+
+
+def least(*bounds: Vector | None) -> Vector:
+    """The tightest of several bounds at each index."""
+    given = [bound for bound in bounds if bound is not None]
+    length = min(map(len, given))
+    return np.asarray(np.min([bound[:length] for bound in given], axis=0))
+
+
+def log_sum(terms: Iterable[Vector]) -> Vector:
+    terms = list(terms)
+    total = np.full(max(map(len, terms), default=1), -np.inf)
+    for term in terms:
+        total[: len(term)] = np.logaddexp(total[: len(term)], term)
+    return total
+
+
+def log_product(factors: Iterable[Vector]) -> Vector:
+    """Counts for independent choices, each with a constant term of 1.
+
+    The first terms are exact. Later ones would take quadratic time, so they get Chernoff's bound.
+    """
+    repeats = Counter(factor.tobytes() for factor in factors if len(factor) > 1)
+    powers = [(np.frombuffer(factor), times) for factor, times in repeats.items()]
+    if repeats.total() == 1:
+        return powers[0][0].copy()
+    head = np.zeros(1)
+    for factor, times in powers:
+        while times:
+            head = _first_terms(head, factor) if times % 2 else head
+            times //= 2
+            factor = _first_terms(factor, factor) if times else factor
+    degree = sum((len(factor) - 1) * times for factor, times in powers)
+    if degree < len(head):
+        return head
+    later = np.arange(len(head), degree + 1)
+    # For every x > 0, the coefficient of x^i is at most P(x) / x^i.
+    log_x = np.linspace(-24, 24, 385)
+    log_p = np.sum([times * _evaluate(factor, log_x) for factor, times in powers], axis=0)
+    best = np.searchsorted(np.diff(log_p) / np.diff(log_x), later)
+    return np.concatenate([head, log_p[best] - later * log_x[best]])
+
+
+def log_swap_product(inside: Iterable[int], outside: Iterable[int]) -> Vector:
+    """`log_swaps` for several groups together."""
+    groups = Counter(zip(inside, outside, strict=True))
+    return log_product(factor for group, times in groups.items() for factor in [log_swaps(*group)] * times)
+
+
+def _first_terms(first: Vector, second: Vector) -> Vector:
+    first, second = first[:_EXACT_TERMS], second[:_EXACT_TERMS]
+    rows = np.arange(len(second))[:, None]
+    shifted = np.full((len(second), len(first) + len(second) - 1), -np.inf)
+    shifted[rows, rows + np.arange(len(first))] = second[:, None] + first
+    return np.asarray(np.logaddexp.reduce(shifted[:, :_EXACT_TERMS], axis=0))
+
+
+def _evaluate(polynomial: Vector, log_x: Vector) -> Vector:
+    degrees = np.arange(len(polynomial))
+    blocks = np.array_split(log_x, 1 + len(polynomial) // 4096)  # bounds the memory
+    return np.concatenate([np.logaddexp.reduce(polynomial + np.outer(x, degrees), axis=1) for x in blocks])
+
+
+def count_listed(sets: Mask, among: Mask | None = None) -> Vector:
+    """By distance, the most sets around any one of the rows. `among` marks the pairs that count."""
+    varying = sets[:, sets.any(axis=0) & ~sets.all(axis=0)].astype(np.float32)  # exact below 2^24
+    sizes = varying.sum(axis=1)
+    distance = (sizes[:, None] + sizes - 2 * varying @ varying.T).astype(np.int64)
+    if among is not None:
+        distance *= among
+    width = int(distance.max(initial=0)) + 1
+    cells = distance + width * np.arange(len(sets))[:, None]
+    most = np.bincount(cells.ravel(), minlength=width * len(sets)).reshape(-1, width).max(axis=0, initial=0)
+    most[0] = 0
+    return log_of(most)
+
+
+def possible_neighbours(sets: Mask) -> Mask:
+    """All pairs of rows but those that share their midpoint with another pair, and so span no edge."""
+    first, second = np.triu_indices(len(sets), 1)
+    hashes = sets @ np.random.default_rng(0).integers(2**40, size=sets.shape[1])
+    sums = hashes[first] + hashes[second]
+    order = np.argsort(sums)
+    equal = np.flatnonzero(np.diff(sums[order]) == 0)
+    one, other = order[equal], order[equal + 1]
+    # Equal hashes only suggest equal sums, so compare the sets themselves, 64 arms at a time.
+    varying = sets[:, (sets != sets[:1]).any(axis=0)]
+    words = np.packbits(np.pad(varying, [(0, 0), (0, -varying.shape[1] % 64)]), axis=1)
+    same = np.ones(len(equal), dtype=bool)
+    for word in np.ascontiguousarray(words).view(np.uint64).T:
+        a, b, c, d = word[first[one]], word[second[one]], word[first[other]], word[second[other]]
+        same &= (a & b == c & d) & (a | b == c | d)
+    apart = np.concatenate([one[same], other[same]])
+    possible = np.ones((len(sets), len(sets)), dtype=bool)
+    possible[first[apart], second[apart]] = possible[second[apart], first[apart]] = False
+    return possible

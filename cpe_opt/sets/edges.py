@@ -1,0 +1,49 @@
+"""Reading the edges of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cpe_opt.sets.labels import read_arms, read_items
+from cpe_solvers.arrays import Integers
+from cpe_solvers.errors import Error
+
+Pair: TypeAlias = tuple[Hashable, Hashable]
+# Pairs, a mapping from label to pair, or a NetworkX graph.
+Edges: TypeAlias = Iterable[Any] | Mapping[Any, Any]
+
+
+def is_graph(edges: Any) -> bool:
+    """Whether this is a NetworkX graph, without importing NetworkX."""
+    return hasattr(edges, "is_multigraph") and hasattr(edges, "edges")
+
+
+def read_edges(edges: Any) -> dict[Hashable, Pair]:
+    """Each edge's two nodes by its label. An edge of a multigraph is labelled `(u, v, key)`."""
+    if is_graph(edges):
+        edges = {edge: edge[:2] for edge in edges.edges}
+    # A graph's edge view is a mapping too, but to attributes; it is the callable one.
+    if isinstance(edges, Mapping) and not callable(edges):
+        return dict(zip(read_arms(edges, "edges"), map(_read_pair, edges.values()), strict=True))
+    pairs = [_read_pair(pair) for pair in read_items(edges, "edges")]
+    return dict(zip(read_arms(pairs, "edges"), pairs, strict=True))
+
+
+def number_nodes(nodes: Iterable[Hashable]) -> tuple[Integers, list[Hashable]]:
+    """A number for each entry, counting distinct nodes as they first appear, and the nodes by number."""
+    numbers: dict[Hashable, int] = {}
+    entries = [numbers.setdefault(node, len(numbers)) for node in nodes]
+    return np.array(entries, dtype=np.int64), list(numbers)
+
+
+def _read_pair(pair: Any) -> Pair:
+    nodes = read_items(pair, "an edge")
+    try:
+        first, second = nodes
+        hash((first, second))
+    except (TypeError, ValueError):
+        raise Error(f"an edge must be a pair of hashable nodes, not {pair!r}") from None
+    return first, second

@@ -1,0 +1,66 @@
+"""Reading the labels and numbers that define a set."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from cpe_solvers.errors import Error
+
+MAX_ARMS = 1_000_000
+
+
+def read_items(items: Any, what: str) -> list[Any]:
+    """The members of a collection, in an order that is the same in every process."""
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise Error(f"{what} must be a collection such as a list, not {items!r}")
+    if isinstance(items, set | frozenset):
+        return sorted(items, key=_sort_key)
+    if isinstance(items, range):
+        check_size(len(items), MAX_ARMS, what)
+    return [item.item() if isinstance(item, np.number | np.str_) else item for item in items]
+
+
+def read_arms(arms: Any, what: str = "arms") -> tuple[Hashable, ...]:
+    """At least one label; all hashable and distinct."""
+    labels = read_items(arms, what)
+    if not labels:
+        raise Error(f"{what} must not be empty")
+    check_size(len(labels), MAX_ARMS, what)
+    try:
+        distinct = set(labels)
+    except TypeError as error:
+        raise Error(f"{what} must be hashable, like strings or tuples ({error})") from None
+    if len(distinct) < len(labels):
+        raise Error(f"{Counter(labels).most_common(1)[0][0]!r} appears more than once among the {what}")
+    if any(label != label for label in labels):
+        raise Error(f"one of the {what} is NaN, which cannot serve as a label")
+    return tuple(labels)
+
+
+def read_count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise Error(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def check_size(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise Error(f"too many {what}: {count:,}, and the limit is {most:,}")
+
+
+def _sort_key(label: Any) -> tuple[int, Any]:
+    """A total order on labels of mixed types, free of string hashes, which differ between processes."""
+    if isinstance(label, Real):
+        return 0, label
+    if isinstance(label, str):
+        return 1, label
+    if isinstance(label, tuple):
+        return 2, [_sort_key(part) for part in label]
+    if isinstance(label, frozenset):
+        return 3, sorted(map(_sort_key, label))
+    return 4, repr(label)

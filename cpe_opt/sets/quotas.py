@@ -1,0 +1,119 @@
+"""A fixed number of arms from each group: what `TopK` and `PerGroup` share."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from math import comb
+
+import numpy as np
+
+from cpe_opt.sets import constraints, counts
+from cpe_opt.sets.base import DecisionSet
+from cpe_opt.sets.faces import per_face
+from cpe_opt.sets.swaps import swap_margins
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.family import Margins
+from cpe_solvers.linear import LinearDescription
+
+
+@dataclass(frozen=True, slots=True)
+class _Contests:
+    """The groups that a face leaves undecided, numbered afresh."""
+
+    certain: Mask  # the arms in every set
+    arms: Integers  # the contenders, group after group
+    group: Integers  # of each contender
+    starts: Integers  # of each group, in `arms`
+    winners: Integers  # how many each group still takes
+    losers: Integers
+    wins: Mask  # the places that win, once each group is in order of merit
+
+    def ranked(self, weights: Vector) -> Integers:
+        """The contenders, so that each group has its winners, ending in the worst, then its best loser."""
+        costs = -weights[self.arms]
+        if len(self.starts) == 1:
+            return self.arms[np.argpartition(costs, (self.winners[0] - 1, self.winners[0]))]
+        return self.arms[np.lexsort((costs, self.group))]
+
+    def chosen(self, ranked: Integers) -> Mask:
+        chosen = self.certain.copy()
+        chosen[ranked[self.wins]] = True
+        return chosen
+
+
+class Quotas(DecisionSet):
+    """The arms come in consecutive groups of the given sizes, and each group has a quota."""
+
+    is_matroid = True
+
+    def __init__(self, arms: Sequence[Hashable], sizes: Sequence[int], quotas: Sequence[int]) -> None:
+        self.arms = arms
+        self._group = np.repeat(np.arange(len(sizes)), sizes)
+        self._quotas = np.array(quotas, dtype=np.int64)
+
+    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
+        contests = self._contests(fixed)
+        return None if contests is None else contests.chosen(contests.ranked(weights))
+
+    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
+        if (contests := self._contests(fixed)) is None:
+            return None
+        ranked = contests.ranked(weights)
+        best_loser = (contests.starts + contests.winners)[contests.group]
+        partners = ranked[best_loser - ~contests.wins]
+        return swap_margins(weights, contests.chosen(ranked), ranked, partners)
+
+    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
+        if (contests := self._contests(fixed)) is None:
+            return np.empty((0, len(fixed)), dtype=bool)
+        if len(contests.arms) > limit or limit < 1:  # there are no fewer sets than contenders
+            return None
+        groups = list(zip(contests.starts, contests.winners + contests.losers, contests.winners, strict=True))
+        total = 1
+        for _, size, winners in groups:
+            if (total := total * comb(size, winners)) > limit:
+                return None
+        sets = contests.certain[None].copy()
+        for start, size, winners in groups:
+            picks = np.array(list(combinations(contests.arms[start : start + size], winners)))
+            sets = np.repeat(sets, len(picks), axis=0)
+            np.put_along_axis(sets, np.tile(picks, (len(sets) // len(picks), 1)), True, axis=1)
+        return sets
+
+    def log_set_counts(self, fixed: Face) -> Vector:
+        if (contests := self._contests(fixed)) is None:
+            return counts.log_of([0])
+        return counts.by_distance(
+            counts.log_swap_product(contests.winners.tolist(), contests.losers.tolist())
+        )
+
+    def log_neighbour_counts(self, fixed: Face) -> Vector:
+        contests = self._contests(fixed)
+        return counts.log_of([0, 0, 0 if contests is None else int(contests.winners @ contests.losers)])
+
+    def common_size(self) -> int:
+        return int(self._quotas.sum())
+
+    def linear(self) -> LinearDescription:
+        width = len(self.arms)
+        rows = constraints.sums(self._group, np.arange(width), width, self._quotas, self._quotas)
+        return constraints.binary(rows, is_hull=True)
+
+    @per_face
+    def _contests(self, fixed: Face) -> _Contests | None:
+        is_open, is_in = fixed == OPEN, fixed == IN
+        winners = self._quotas - np.bincount(self._group[is_in], minlength=len(self._quotas))
+        losers = np.bincount(self._group[is_open], minlength=len(self._quotas)) - winners
+        if winners.min() < 0 or losers.min() < 0:
+            return None
+        certain = is_in | is_open & (losers == 0)[self._group]
+        undecided = (winners > 0) & (losers > 0)
+        arms = np.flatnonzero(is_open & undecided[self._group])
+        winners, losers = winners[undecided], losers[undecided]
+        sizes = winners + losers
+        starts = np.cumsum(sizes) - sizes
+        group = np.repeat(np.arange(len(sizes)), sizes)
+        wins = np.arange(len(arms)) < (starts + winners)[group]
+        return _Contests(certain, arms, group, starts, winners, losers, wins)

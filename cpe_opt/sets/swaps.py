@@ -1,0 +1,30 @@
+"""Margins of matroids, where every challenger is one swap away from the best set."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cpe_solvers.arrays import Integers, Mask, Vector
+from cpe_solvers.family import Margins
+
+
+def swap_margins(weights: Vector, chosen: Mask, arms: Integers, partners: Integers) -> Margins:
+    """Each of `arms` is best swapped with its partner; no other arm has a challenger."""
+    loss = np.full(len(weights), np.inf)
+    loss[arms] = np.abs(weights[arms] - weights[partners])
+    return Margins(chosen, 0.0, loss, lambda: (np.tile(arms, 2), np.concatenate([arms, partners])))
+
+
+def table_margins(
+    weights: Vector, chosen: Mask, outside: Integers, inside: Integers, allowed: Mask
+) -> Margins:
+    """`allowed[i, j]` says whether `outside[i]` may replace `inside[j]`. Both go from best to worst."""
+    entering, leaving = allowed.any(axis=1), allowed.any(axis=0)
+    arms = np.concatenate([outside[entering], inside[leaving]])
+    if not len(arms):
+        return swap_margins(weights, chosen, arms, arms)
+    worst_inside = inside[::-1][allowed[:, ::-1].argmax(axis=1)]
+    best_outside = outside[allowed.argmax(axis=0)]
+    return swap_margins(
+        weights, chosen, arms, np.concatenate([worst_inside[entering], best_outside[leaving]])
+    )
