@@ -6,10 +6,12 @@ from cpe_opt.algorithms.challenger import Challenger
 from cpe_opt.algorithms.clucb import CLUCB
 from cpe_opt.algorithms.csar import CSAR
 from cpe_opt.algorithms.disagreement import Disagreement
+from cpe_opt.algorithms.race import Race
 from cpe_opt.algorithms.refined import Refined
 from cpe_opt.algorithms.uniform import Uniform
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
+    "race": Race,
     "challenger": Challenger,
     "uniform": Uniform,
     "disagreement": Disagreement,

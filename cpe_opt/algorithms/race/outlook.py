@@ -1,0 +1,44 @@
+"""How the race looks at the plain estimates. It steers the run; no certificate rests on it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.errors import Error
+from cpe_solvers.oracle import Oracle
+
+
+class Outlook:
+    """The leader and each open arm's challenger. Vectors hold one entry for each of `arms`."""
+
+    def __init__(self, oracle: Oracle, means: Vector, fixed: Face) -> None:
+        margins = oracle.margins(np.where(fixed == OPEN, means, 0.0), fixed)
+        if margins is None:
+            raise Error("the decision set has no feasible set")
+        contested = np.isfinite(margins.loss)
+        self.leader: Mask = margins.chosen
+        # An arm without a challenger is the same in every set, whatever the means.
+        self.fixed: Face = np.where(contested, OPEN, self.leader).astype(np.int8)
+        self.arms: Integers = np.flatnonzero(contested)
+        self.leading: Mask = self.leader[self.arms]
+        self.means: Vector = means[self.arms]
+        self.gaps: Vector = np.maximum(margins.loss[self.arms], 0)
+        owners, members = margins.differences()
+        kept = contested[owners] & contested[members]
+        place = contested.cumsum() - 1
+        self._owners, self._members = place[owners[kept]], place[members[kept]]
+
+    def over_challengers(self, values: Vector) -> Vector:
+        """For each arm, the sum of `values` over the arms on which its challenger differs from the leader."""
+        return np.bincount(self._owners, values[self._members], len(self.arms)).astype(float, copy=False)
+
+    def load(self, importance: Vector) -> Vector:
+        """For each arm, the summed importance of the challengers that differ from the leader on it."""
+        return np.bincount(self._members, importance[self._owners], len(self.arms)).astype(float, copy=False)
+
+    def widen(self, values: Vector) -> Vector:
+        """A vector over all arms, with 0 for the settled ones."""
+        wide = np.zeros(len(self.leader))
+        wide[self.arms] = values
+        return wide

@@ -1,0 +1,134 @@
+"""The race: sample the open arms, bet on the differences between sets, and settle arms for good."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cpe_opt.algorithms import needs
+from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
+from cpe_opt.algorithms.race import bets, referee
+from cpe_opt.algorithms.race.bounded import BoundedEvidence
+from cpe_opt.algorithms.race.evidence import Evidence
+from cpe_opt.algorithms.race.gaussian import NormalEvidence, SubGaussianEvidence
+from cpe_opt.algorithms.race.outlook import Outlook
+from cpe_opt.algorithms.race.planner import Planner
+from cpe_solvers.arrays import OPEN, Face, Mask, Vector
+from cpe_solvers.errors import Error
+from cpe_solvers.region import Region
+from cpe_solvers.rounding import relative_error
+from cpe_solvers.solver import Decision, Query
+
+
+class Race(Algorithm):
+    tests_disagreement = True
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.delta = needs.delta(task, "race")
+        self.evidence = self._choose_evidence()
+        self.book = bets.Book(len(task.sets.arms))
+        self.planner = Planner(task, self.oracle, self.tally, self.evidence, self.book)
+        self._last_outlook: tuple[int, Outlook] | None = None
+        self._worth = 0.0
+
+    def plan(self) -> Plan | None:
+        outlook = self._outlook()
+        if self._exhausted()[outlook.arms].all():
+            return None
+        return self.planner.plan(outlook, self._rng)
+
+    def absorb(self, plan: Plan, values: Vector) -> None:
+        stakes = plan.notes["stakes"]
+        self.planner.absorb(plan)
+        self.book.keep(plan.notes["kept"])
+        self.book.open(bets.from_notes(plan.notes))
+        self.book.add_stakes(stakes)
+        self.book.add_scores(plan.arms, *self.evidence.score(plan.arms, plan.counts, values, stakes))
+        if (known := np.flatnonzero(self._exhausted())).size:
+            self.book.add_scores(known, stakes[:, None] * self.tally.means[known], 0.0)
+        self._worth = float(plan.counts.mean())
+        super().absorb(plan, values)
+
+    def judge(self) -> Finding:
+        outlook = self._outlook()
+        if self._exhausted()[outlook.arms].all():
+            return self._exact_finding(outlook)
+        if objection := self.evidence.objection(outlook.arms):
+            arm, reason = objection
+            advice = f"arm {self.task.sets.arms[arm]!r} is plainly not Gaussian: {reason}"
+            return Finding(outlook.leader, outlook.fixed, np.inf, f"{advice}. Use Bounded(low, high).")
+        claims = self._claims(outlook.fixed)
+        fixed = referee.settle(claims, outlook, self.oracle, self._test)
+        if not (fixed == OPEN).any():
+            return Finding(fixed.astype(bool), fixed, 0.0)
+        leader = outlook.leader
+        if not referee.on_face(leader, fixed):
+            leader = Outlook(self.oracle, self.tally.means, fixed).leader
+        best, max_loss = referee.least_loss(claims, leader, fixed, self.oracle)
+        earlier = self.finding
+        if (
+            earlier
+            and earlier.max_loss
+            and earlier.max_loss < max_loss
+            and referee.on_face(earlier.best, fixed)
+        ):
+            best, max_loss = earlier.best, earlier.max_loss
+        return Finding(best, fixed, max_loss)
+
+    def loss_bound(self, chosen: Mask) -> float:
+        if self.finding is None or self.finding.halt:
+            return np.inf
+        if np.array_equal(chosen, self.finding.best) and self.finding.max_loss is not None:
+            return self.finding.max_loss
+        return referee.least_loss(
+            self._claims(self.fixed), chosen, self.fixed, self.oracle, only_leader=True
+        )[1]
+
+    def _choose_evidence(self) -> Evidence:
+        noise, pool_sizes = self.task.noise, self.task.pool_sizes
+        if noise is None:
+            raise Error(
+                "a certificate needs a noise model: give noise=Bounded(low, high), SubGaussian or Normal"
+            )
+        if noise.values is not None:
+            return BoundedEvidence(self.tally, noise.values, pool_sizes)
+        if pool_sizes is not None:
+            raise Error("a certificate about items needs the values' range: give noise=Bounded(low, high)")
+        if noise.sigma is None:
+            return NormalEvidence(self.tally, self.delta)
+        return SubGaussianEvidence(self.tally, noise.sigma)
+
+    def _outlook(self) -> Outlook:
+        """The outlook on the present face; the last one serves if nothing has changed."""
+        if self._last_outlook:
+            at_round, outlook = self._last_outlook
+            if at_round == self.round and np.array_equal(outlook.fixed, self.fixed):
+                return outlook
+        outlook = Outlook(self.oracle, self.tally.means, self.fixed)
+        self._last_outlook = self.round, outlook
+        return outlook
+
+    def _exhausted(self) -> Mask:
+        if self.task.pool_sizes is None:
+            return np.zeros(len(self.fixed), dtype=bool)
+        return self.tally.counts >= self.task.pool_sizes
+
+    def _exact_finding(self, outlook: Outlook) -> Finding:
+        """Every open arm's mean is known, so only the oracle is left to ask."""
+        best = self.task.sets.maximize(outlook.widen(outlook.means), outlook.fixed)
+        best = outlook.leader if best is None else np.asarray(best, dtype=bool)
+        return Finding(best, best.astype(np.int8), 0.0)
+
+    def _claims(self, fixed: Face) -> list[referee.Claim]:
+        claims = []
+        if certain := self.evidence.certain_means():
+            box = Region((certain.low + certain.high) / 2, (certain.high - certain.low) / 2)
+            claims.append(referee.Claim(box))
+        scale = self.evidence.penalty_scale(np.flatnonzero(fixed == OPEN))
+        if np.isfinite(scale).all():
+            regions = self.book.regions(fixed == OPEN, scale, relative_error(self.round))
+            claims += [referee.Claim(r, t.favourite) for r, t in zip(regions, self.book.terms, strict=True)]
+        return claims
+
+    def _test(self, region: Region, fixed: Face) -> Decision:
+        return self._decide(Query(region, fixed, self._worth))
