@@ -1,7 +1,38 @@
 """Combinatorial pure exploration: certify the best set from few noisy measurements."""
 
 from cpe_opt.noise import Bounded, Normal, SubGaussian
+from cpe_opt.queries import compare, disagreement
 from cpe_opt.sets import Assignment, DecisionSet, PerGroup, TopK
+from cpe_solvers.backends.base import Backend
+from cpe_solvers.backends.cpsat import CpSat
+from cpe_solvers.backends.glop import Glop
+from cpe_solvers.backends.pulp import Pulp
+from cpe_solvers.enumeration import Enumerate
 from cpe_solvers.errors import Error
+from cpe_solvers.exact import Exact
+from cpe_solvers.ftpl import FTPL
+from cpe_solvers.relaxed import Relaxed
+from cpe_solvers.solver import Solver, Verdict
 
-__all__ = ["Assignment", "Bounded", "DecisionSet", "Error", "Normal", "PerGroup", "SubGaussian", "TopK"]
+__all__ = [
+    "FTPL",
+    "Assignment",
+    "Backend",
+    "Bounded",
+    "CpSat",
+    "DecisionSet",
+    "Enumerate",
+    "Error",
+    "Exact",
+    "Glop",
+    "Normal",
+    "PerGroup",
+    "Pulp",
+    "Relaxed",
+    "Solver",
+    "SubGaussian",
+    "TopK",
+    "Verdict",
+    "compare",
+    "disagreement",
+]

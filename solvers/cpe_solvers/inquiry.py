@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from cpe_solvers.arrays import OPEN, Mask, Vector
+from cpe_solvers.arrays import OPEN, Face, Mask, Vector
 from cpe_solvers.errors import Error
-from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
 from cpe_solvers.rounding import EPSILON, relative_error
 from cpe_solvers.solver import Decision, Query, Solver, Verdict
+
+MOST_ARMS = 20_000
 
 T = TypeVar("T")
 _YES, _UNKNOWN = np.int8(Verdict.YES), np.int8(Verdict.UNKNOWN)
@@ -35,6 +39,23 @@ class Inquiry:
         self.pending = self.open.copy()
         self.confirmed = np.zeros(len(self.open), dtype=bool)
         self.witnesses: list[Mask] = []
+        # Sets whose constraints have refuted some point, oldest first.
+        self.rivals: dict[bytes, Mask] = {self.leader.tobytes(): self.leader}
+
+    @cached_property
+    def scale(self) -> float:
+        """The largest weight in the box. Solvers see the region in this unit."""
+        return float((np.abs(self.region.centre) + self.region.radius).max()) or 1.0
+
+    def pending_arms(self) -> Iterator[int]:
+        """Each arm that still has no answer when its turn comes."""
+        return (arm for arm in np.flatnonzero(self.pending).tolist() if self.pending[arm])
+
+    def flipping(self, arm: int) -> Face:
+        """The sets of the face that differ from the leader on `arm`."""
+        face = self.fixed.copy()
+        face[arm] = not self.leader[arm]
+        return face
 
     def search(self, weights: Vector) -> Optimum:
         return _on_face(self.oracle.search(weights, self.fixed))
@@ -50,6 +71,13 @@ class Inquiry:
         """Answer YES for those of `arms` that have no answer yet."""
         self.confirmed |= arms & self.pending
         self.pending &= ~arms
+
+    def admit(self, witness: Mask) -> None:
+        """Take a set known to be in the version space. It answers for every arm on which it differs."""
+        differs = witness != self.leader
+        if (differs & self.pending).any():
+            self.witnesses.append(witness)
+            self.confirm(differs)
 
     def decision(self) -> Decision:
         verdicts = self.confirmed * _YES + self.pending * _UNKNOWN
@@ -68,6 +96,12 @@ class InquirySolver(Solver):
     @abstractmethod
     def pursue(self, inquiry: Inquiry) -> None:
         """Answer for as many pending arms as the bound on work allows."""
+
+
+def require_modest_size(family: Family, test: str) -> None:
+    """Refuse a family too large for a test whose work grows with the square of the arms, or faster."""
+    if len(family.arms) > MOST_ARMS:
+        raise Error(f"{test} takes at most {MOST_ARMS:,} arms, not {len(family.arms):,}; use solver='auto'")
 
 
 def _condition(region: Region, is_open: Mask, size: int | None) -> tuple[Region, float]:

@@ -5,13 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from cpe_solvers.auto import Auto
+from cpe_solvers.backends.cpsat import CpSat
+from cpe_solvers.backends.glop import Glop
+from cpe_solvers.backends.pulp import Pulp
+from cpe_solvers.enumeration import Enumerate
 from cpe_solvers.errors import Error
+from cpe_solvers.exact import Exact
+from cpe_solvers.ftpl import FTPL
+from cpe_solvers.relaxed import Relaxed
 from cpe_solvers.screen import Screen
 from cpe_solvers.solver import Solver
 
 _SOLVERS: dict[str, Callable[[], Solver]] = {
     "auto": Auto,
+    "cpsat": lambda: Exact(CpSat()),
+    "cbc": lambda: Exact(Pulp()),
+    "lp": lambda: Relaxed(Glop()),
+    "lp-cbc": lambda: Relaxed(Pulp()),
+    "ftpl": FTPL,
     "screen": Screen,
+    "enumerate": Enumerate,
 }
 SOLVER_NAMES = tuple(_SOLVERS)
 

@@ -41,7 +41,9 @@ def whole_rows(rows: Rows, low: Vector, high: Vector, bits: int) -> Rows:
     dust = 1e-9 + 8 * EPSILON * reach
     lowest = np.minimum(np.ceil(scaled.low + least - dust), reach)
     highest = np.maximum(np.floor(scaled.high + most + dust), -reach)
-    return Rows(matrix, np.where(lowest < -reach, -np.inf, lowest), np.where(highest > reach, np.inf, highest))
+    return Rows(
+        matrix, np.where(lowest < -reach, -np.inf, lowest), np.where(highest > reach, np.inf, highest)
+    )
 
 
 def _owners(rows: Rows) -> Integers:

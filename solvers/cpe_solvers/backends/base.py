@@ -62,7 +62,7 @@ class Backend(ABC):
         """Raise an `Error` that says what to install if the solver is missing."""
 
     def session(self) -> Backend:
-        """A back end for one model, in which only bounds change and blocks are appended between solves."""
+        """A back end for one model, whose bounds and objective may change between solves, and blocks be added."""
         return self
 
     @abstractmethod

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cpe_solvers.arrays import Vector
 from cpe_solvers.backends.base import Backend, Model, Solution, Status
 from cpe_solvers.checks import require_amount
 
@@ -36,15 +37,18 @@ class _Session(Backend):
         self._messages = linear_solver_pb2
         self._solver = pywraplp.Solver.CreateSolver("GLOP")
         # Presolve would discard the basis, and report an unbounded model as infeasible.
-        self._parameters = f"use_preprocessing:false use_dual_simplex:true max_number_of_iterations:{iterations}"
+        self._parameters = (
+            f"use_preprocessing:false use_dual_simplex:true max_number_of_iterations:{iterations}"
+        )
         self._columns: list[Any] = []
+        self._blocks, self._numbers = 0, np.empty((0, 3))
 
     def solve(self, model: Model) -> Solution:
         if self._columns:
             self._update(model)
         elif not self._load(model):
             return Solution(Status.FAILED)
-        self._blocks, self._low, self._high = len(model.blocks), model.low.copy(), model.high.copy()
+        self._blocks, self._numbers = len(model.blocks), _column_numbers(model)
 
         solver = self._solver
         status = solver.Solve()
@@ -58,7 +62,7 @@ class _Session(Backend):
 
     def _load(self, model: Model) -> bool:
         proto = self._messages.MPModelProto(maximize=True)
-        for low, high, worth in np.column_stack([model.low, model.high, model.objective]).tolist():
+        for low, high, worth in _column_numbers(model).tolist():
             proto.variable.add(lower_bound=low, upper_bound=high, objective_coefficient=worth)
         for columns, values, low, high in model.rows():
             proto.constraint.add(var_index=columns, coefficient=values, lower_bound=low, upper_bound=high)
@@ -68,9 +72,16 @@ class _Session(Backend):
         return not complaint
 
     def _update(self, model: Model) -> None:
-        for column in np.flatnonzero((model.low != self._low) | (model.high != self._high)).tolist():
-            self._columns[column].SetBounds(float(model.low[column]), float(model.high[column]))
+        numbers, objective = _column_numbers(model), self._solver.Objective()
+        changed = np.flatnonzero((numbers != self._numbers).any(axis=1))
+        for column, (low, high, worth) in zip(changed.tolist(), numbers[changed].tolist(), strict=True):
+            self._columns[column].SetBounds(low, high)
+            objective.SetCoefficient(self._columns[column], worth)
         for columns, values, low, high in model.rows(self._blocks):
             row = self._solver.RowConstraint(low, high, "")
             for column, value in zip(columns, values, strict=True):
                 row.SetCoefficient(self._columns[column], value)
+
+
+def _column_numbers(model: Model) -> Vector:
+    return np.column_stack([model.low, model.high, model.objective])
