@@ -2,7 +2,8 @@
 
 from cpe_opt.noise import Bounded, Normal, SubGaussian
 from cpe_opt.queries import compare, disagreement
-from cpe_opt.sets import Assignment, DecisionSet, PerGroup, TopK
+from cpe_opt.sets import Assignment, DecisionSet, Path, PerGroup, TopK
+from cpe_opt.study import Result, Study, Trial, explore
 from cpe_solvers.backends.base import Backend
 from cpe_solvers.backends.cpsat import CpSat
 from cpe_solvers.backends.glop import Glop
@@ -26,13 +27,18 @@ __all__ = [
     "Exact",
     "Glop",
     "Normal",
+    "Path",
     "PerGroup",
     "Pulp",
     "Relaxed",
+    "Result",
     "Solver",
+    "Study",
     "SubGaussian",
     "TopK",
+    "Trial",
     "Verdict",
     "compare",
     "disagreement",
+    "explore",
 ]

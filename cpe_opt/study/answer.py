@@ -1,0 +1,82 @@
+"""The best set that a study can name at any moment, and the evidence for it."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from cpe_opt.algorithms.tally import Tally
+from cpe_opt.study.state import State
+from cpe_opt.study.values import VALUE
+from cpe_solvers.arrays import Mask, Vector
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Tallies of the values as the algorithm sees them: negated, if the goal is to minimise."""
+
+    everything: Tally
+    # Each arm's values up to its first gap. Those past a gap came back sooner, so may not be typical.
+    unbroken: Tally
+
+
+def gather_evidence(state: State) -> Evidence:
+    ledger, rounds, history, sign = state.ledger, state.rounds, state.problem.history, state.settings.sign
+    unbroken = copy.deepcopy(rounds.algorithm.tally)
+    counts = history.reach(np.array(ledger.filled, np.int64)) - rounds.read
+    if (arms := np.flatnonzero(counts)).size:
+        unread = history.merge(arms, rounds.read[arms], counts[arms], ledger.unread())
+        unbroken.add(arms, counts[arms], sign * unread)
+    if not ledger.past_gaps:
+        return Evidence(unbroken, unbroken)
+    everything, places = copy.deepcopy(unbroken), sorted(ledger.past_gaps)
+    batches = [ledger.past_gaps[place] for place in places]
+    owners = np.repeat([arm for arm, _ in places], [len(batch) // VALUE.itemsize for batch in batches])
+    everything.add(*np.unique(owners, return_counts=True), sign * np.frombuffer(b"".join(batches), VALUE))
+    return Evidence(everything, unbroken)
+
+
+def best_set(state: State, tally: Tally) -> tuple[Mask, float | None]:
+    """The answer, and a bound on its loss."""
+    rounds, algorithm = state.rounds, state.rounds.algorithm
+    finding = algorithm.finding
+    if finding is not None and (rounds.certified or (rounds.finished and state.settings.delta is None)):
+        return finding.best, finding.max_loss
+    found = state.problem.sets.search(_estimates(state, tally), algorithm.fixed)
+    if found is None:
+        raise ValueError("the algorithm settled arms in a way that no set allows")
+    if state.settings.delta is None:
+        return found.chosen, None
+    if rounds.halt:  # the noise model is in doubt, and so is any bound
+        return found.chosen, np.inf
+    bounds = [algorithm.loss_bound(found.chosen), _loss_within_range(state, found.chosen)]
+    if finding is not None and (finding.best == found.chosen).all():
+        bounds.append(finding.max_loss)
+    return found.chosen, float(
+        min((bound for bound in bounds if bound is not None and bound >= 0), default=np.inf)
+    )
+
+
+def _estimates(state: State, tally: Tally) -> Vector:
+    """Plain means. An arm without values counts as an average one."""
+    measured, noise = tally.counts > 0, state.rounds.task.noise
+    guess = np.full(len(measured), tally.means[measured].mean() if measured.any() else 0.0)
+    if noise is not None and noise.means is not None:
+        low, high = noise.means.low, noise.means.high
+        guess = guess.clip(low, high) if measured.any() else (low + high) / 2
+    return np.where(measured, tally.means, guess)
+
+
+def _loss_within_range(state: State, chosen: Mask) -> float:
+    """The most that `chosen` can lose, whatever the means are within their range."""
+    noise = state.rounds.task.noise
+    if noise is None or noise.means is None:
+        return np.inf
+    worst = np.where(chosen, noise.means.low, noise.means.high)
+    rival = state.problem.sets.search(worst, state.rounds.algorithm.fixed)
+    if rival is None:
+        return np.inf
+    gain = worst[rival.chosen & ~chosen].sum() - worst[chosen & ~rival.chosen].sum()
+    return max(0.0, float(gain) + rival.excess)

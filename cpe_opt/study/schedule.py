@@ -1,0 +1,70 @@
+"""The order in which a round is handed out, and what comes after it for idle workers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from cpe_opt.study.ranges import joined_ranges
+from cpe_solvers.arrays import Integers
+
+_SORTED_AT_ONCE = 2**16
+# Reading ahead stops at this many rounds' worth of values, or this many values if that is more.
+AHEAD_ROUNDS, AHEAD_VALUES = 2, 256
+_AHEAD_BATCHES = 64  # at least about this many, so that few open arms can still occupy many workers
+
+
+class Queue:
+    """Marks (arm, position) up to which to hand out values, in order.
+
+    Marks that are already reached are skipped, so it does not matter which process handed out what.
+    """
+
+    def __init__(self, issued: list[int], *marks: Iterator[tuple[int, int]]) -> None:
+        self._issued = issued
+        self._marks = chain(*marks)
+        self._head: tuple[int, int] | None = (0, 0)
+
+    def peek(self) -> tuple[int, int] | None:
+        """The next arm, and how many of its values to ask for."""
+        while self._head is not None:
+            arm, mark = self._head
+            if (n := mark - self._issued[arm]) > 0:
+                return arm, n
+            self._head = next(self._marks, None)
+        return None
+
+
+def interleaved(arms: Integers, starts: Integers, ends: Integers, cap: int) -> Iterator[tuple[int, int]]:
+    """Marks at most `cap` apart, such that all arms advance in proportion."""
+    pieces = -((starts - ends) // cap)
+    if pieces.max() <= 1:
+        yield from zip(arms.tolist(), ends.tolist(), strict=True)
+        return
+    laps = -(-int(pieces.sum()) // max(_SORTED_AT_ONCE, len(arms)))
+    for lap in range(laps):
+        first, last = -(-pieces * lap // laps), -(-pieces * (lap + 1) // laps)
+        owners, steps = np.arange(len(arms)).repeat(last - first), joined_ranges(first, last - first)
+        order = np.argsort(steps / pieces[owners], kind="stable")
+        owners, steps = owners[order], steps[order]
+        marks = np.minimum(starts[owners] + (steps + 1) * cap, ends[owners])
+        yield from zip(arms[owners].tolist(), marks.tolist(), strict=True)
+
+
+def ahead(
+    arms: Integers, counts: Integers, ends: Integers, stock: Integers | None, cap: int
+) -> Iterator[tuple[int, int]]:
+    """Marks past a round's `ends` in the proportions of its `counts`, within each arm's `stock` of items."""
+    size = int(counts.sum())
+    allowance = max(AHEAD_ROUNDS * size, AHEAD_VALUES)
+    further = ends + np.ceil(counts * (allowance / size)).astype(np.int64)
+    if stock is not None:
+        further = np.minimum(further, stock[arms])
+    yield from interleaved(arms, ends, further, min(cap, allowance // _AHEAD_BATCHES))
+
+
+def fair_share(needs: Integers, share: float) -> Integers:
+    """That share of each need, rounded so that the total is that share too."""
+    return np.diff(np.floor(needs.cumsum() * share + 1e-9).astype(np.int64), prepend=0)
