@@ -2,6 +2,8 @@
 
 from cpe_opt.sets.assignment import Assignment
 from cpe_opt.sets.base import DecisionSet, Recipe
+from cpe_opt.sets.limited import Limited
+from cpe_opt.sets.path import Path
 from cpe_opt.sets.per_group import PerGroup
 from cpe_opt.sets.top_k import TopK
 from cpe_solvers.errors import Error
@@ -9,6 +11,8 @@ from cpe_solvers.errors import Error
 __all__ = [
     "Assignment",
     "DecisionSet",
+    "Limited",
+    "Path",
     "PerGroup",
     "Recipe",
     "TopK",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -40,3 +40,13 @@ class LinearDescription:
     lazy_cuts: Callable[[Vector], Rows | None] | None = None
     # No auxiliary columns or lazy cuts, and the rows with 0 <= x <= 1 are exactly the convex hull.
     is_hull: bool = False
+
+
+def stack_rows(blocks: Sequence[Rows]) -> Rows:
+    from scipy.sparse import vstack
+
+    return Rows(
+        vstack([block.matrix for block in blocks], format="csr"),
+        np.concatenate([block.low for block in blocks]),
+        np.concatenate([block.high for block in blocks]),
+    )

@@ -1,0 +1,1 @@
+"""Ways to search families that have no fast exact oracle."""

@@ -1,0 +1,31 @@
+"""Constraints on numbers that were written in decimal, where 0.1 + 0.2 <= 0.3 must hold."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cpe_solvers.linear import Rows
+
+DIGITS = 1e-12
+
+
+def forgiving(rows: Rows) -> Rows:
+    """Each side moved out by what twelve digits leave in doubt. Rows of whole numbers stay exact."""
+    matrix = rows.matrix
+    owners = np.repeat(np.arange(len(rows.low)), np.diff(matrix.indptr))
+    gains, losses, fractions = (
+        np.bincount(owners, terms, len(rows.low))
+        for terms in (
+            matrix.data.clip(min=0),
+            (-matrix.data).clip(min=0),
+            matrix.data != np.rint(matrix.data),
+        )
+    )
+    # A total near a side is made of terms no larger than that side plus whatever cancels.
+    cancelling = np.minimum(gains, losses)
+    low, high = (
+        side
+        + outward * np.where((fractions > 0) | (side != np.rint(side)), np.abs(side) + cancelling, 0) * DIGITS
+        for side, outward in ((rows.low, -1), (rows.high, 1))
+    )
+    return Rows(matrix, low, high)

@@ -1,0 +1,115 @@
+"""The best set of any family under a limit, from that family's own oracle and a price on the limit."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cpe_opt.sets.engines.branching import Box, Relaxed, Search, require_exact
+from cpe_opt.sets.engines.table import SetTable
+from cpe_opt.sets.faces import per_face
+from cpe_solvers.arrays import OPEN, Face, Mask, Vector
+from cpe_solvers.family import Family, Margins, Optimum
+from cpe_solvers.rounding import relative_error
+
+NODES, THOROUGH_NODES = 500, 100_000
+MOST_LISTED = 1_024
+_PRICE_STEPS = 30
+
+
+class Priced:
+    """The sets of `parent` whose `costs` total at most `limit`."""
+
+    def __init__(self, parent: Family, costs: Vector, limit: float) -> None:
+        self.parent, self.costs, self.limit = parent, costs, limit
+
+    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
+        return require_exact(self._run(weights, fixed, THOROUGH_NODES).optimum(), weights, fixed)
+
+    def search(self, weights: Vector, fixed: Face) -> Optimum | None:
+        return self._run(weights, fixed, NODES).optimum()
+
+    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
+        if table := self._table(fixed):
+            return table.margins(weights)
+        return self._run(weights, fixed, NODES).margins()
+
+    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
+        """None if the sets are too many, or too few among too many of the parent's."""
+        if (sets := self.parent.list_sets(fixed, max(limit, MOST_LISTED))) is None:
+            return None
+        sets = sets[sets @ self.costs <= self.limit]
+        return sets if len(sets) <= limit else None
+
+    def _run(self, weights: Vector, fixed: Face, nodes: int) -> PricedSearch:
+        search = PricedSearch(self.parent, self.costs, self.limit, weights, fixed)
+        search.run(nodes)
+        return search
+
+    @per_face
+    def _table(self, fixed: Face) -> SetTable | None:
+        sets = self.list_sets(fixed, MOST_LISTED)
+        return None if sets is None else SetTable(sets)
+
+
+class PricedSearch(Search):
+    """For every price p >= 0, a set within the limit totals at most p·limit + max ⟨weights − p·costs, v⟩."""
+
+    def __init__(self, parent: Family, costs: Vector, limit: float, weights: Vector, fixed: Face) -> None:
+        super().__init__(weights, fixed, Box(np.zeros(len(fixed)), np.ones(len(fixed))))
+        self._parent, self._costs, self._limit = parent, costs, limit
+
+    def relax(self, box: Box) -> Relaxed | None:
+        parent, costs, weights = self._parent, self._costs, self.weights
+        is_open = box.low < box.high
+        face = np.where(is_open, OPEN, box.low).astype(np.int8)
+        if (top := parent.search(weights, face)) is None:
+            return None
+        bound, price = float(weights @ top.chosen) + top.excess, 0.0
+        dear, cheap = top.chosen, top.chosen
+        if not self._fits(dear):
+            if (thrifty := parent.search(-costs, face)) is None:
+                return None
+            cheap = thrifty.chosen
+            if costs @ cheap - thrifty.excess > self._limit:
+                return None
+        found = cheap if self._fits(cheap) else None
+
+        # Newton's method on the price, between a set over the limit and one within it.
+        for _ in range(_PRICE_STEPS if found is not None and dear is not cheap else 0):
+            change = dear.astype(float) - cheap
+            trial = max(weights @ change, 0.0) / max(costs @ change, np.finfo(float).tiny)
+            if (best := parent.search(weights - trial * costs, face)) is None:
+                break
+            if (value := self._value(best.chosen, trial) + best.excess) < bound:
+                bound, price = value, trial
+            settled = self._value(best.chosen, trial) <= max(
+                self._value(dear, trial), self._value(cheap, trial)
+            )
+            if self._fits(best.chosen):
+                cheap = best.chosen
+                found = cheap if found is None or weights @ cheap > weights @ found else found
+            elif not settled:
+                dear = best.chosen
+            if settled:
+                break
+
+        def bounds_by_arm() -> tuple[Vector, Vector]:
+            margins = parent.margins(weights - price * costs, face)
+            if margins is None:
+                return np.full(len(face), bound), np.full(len(face), bound)
+            flipped = np.minimum(self._value(margins.chosen, price) - margins.loss, bound)
+            return np.where(margins.chosen, flipped, bound), np.where(margins.chosen, bound, flipped)
+
+        if not is_open.any():
+            return Relaxed(bound, found, (), bounds_by_arm)
+        contested = is_open & (dear != cheap)
+        arm = int(np.argmax(np.where(contested if contested.any() else is_open, np.abs(costs), -1)))
+        return Relaxed(bound, found, box.split(arm, float(dear[arm])), bounds_by_arm)
+
+    def _fits(self, chosen: Mask) -> bool:
+        return bool(self._costs @ chosen <= self._limit)
+
+    def _value(self, chosen: Mask, price: float) -> float:
+        """The Lagrangian at a set, rounded up."""
+        rounding = relative_error(int(chosen.sum())) * float(np.abs(self._costs) @ chosen)
+        return float(self.weights @ chosen + price * (self._limit - self._costs @ chosen + rounding))

@@ -1,0 +1,124 @@
+"""Any family under a knapsack limit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from cpe_opt.sets.base import DecisionSet, Recipe
+from cpe_opt.sets.engines.branching import level
+from cpe_opt.sets.engines.decimals import forgiving
+from cpe_opt.sets.engines.knapsack import Knapsack
+from cpe_opt.sets.engines.lagrangian import Priced
+from cpe_opt.sets.engines.program import Program
+from cpe_solvers.arrays import Face, Mask, Vector, whole_face
+from cpe_solvers.errors import Error
+from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.linear import LinearDescription, Rows, stack_rows
+
+_LARGEST = 1e100
+
+
+class Limited(DecisionSet):
+    """The sets of `parent` whose `weights` total at most `at_most`."""
+
+    def __init__(self, parent: DecisionSet, weights: Mapping[Any, float], at_most: float) -> None:
+        from scipy.sparse import csr_array
+
+        if not isinstance(parent, DecisionSet):
+            raise Error(f"only a decision set can be limited, not a {type(parent).__name__}")
+        self.parent, self.arms = parent, parent.arms
+        self.weights = _read_weights(weights, parent)
+        self.at_most = _read_number(at_most, "at_most")
+        costs = np.array(list(self.weights.values()))
+        row = forgiving(Rows(csr_array(costs[None]), np.array([-np.inf]), np.array([self.at_most])))
+        priced = Priced(parent, costs, float(row.high[0]))
+
+        everything = whole_face(len(costs))
+        if (cheapest := parent.search(-costs, everything)) and costs @ cheapest.chosen > priced.limit:
+            chosen = parent.maximize(-costs, everything) if cheapest.excess else cheapest.chosen
+            if (least := costs @ chosen) > priced.limit:
+                raise Error(
+                    f"no set meets the limit of {self.at_most:.15g}: the lowest total is {least:.15g}"
+                )
+
+        inherited = parent.linear()
+        self._linear = inherited and _with_row(inherited, row)
+        self._engine: Priced | Program | Knapsack = priced
+        if inherited is None or self._linear is None:
+            return
+        if not parent.is_matroid:
+            self._engine = Program(self._linear, len(costs))
+        elif _is_quotas(inherited, len(costs)):
+            group, quotas = inherited.rows.matrix.tocsc().indices, inherited.rows.high
+            program = Program(self._linear, len(costs))
+            self._engine = Knapsack(priced, group.astype(np.int64), quotas.astype(np.int64), program)
+
+    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
+        return self._engine.maximize(level(weights, fixed, self.common_size()), fixed)
+
+    def search(self, weights: Vector, fixed: Face) -> Optimum | None:
+        return self._engine.search(level(weights, fixed, self.common_size()), fixed)
+
+    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
+        return self._engine.margins(level(weights, fixed, self.common_size()), fixed)
+
+    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
+        return self._engine.list_sets(fixed, limit)
+
+    def common_size(self) -> int | None:
+        return self.parent.common_size()
+
+    def linear(self) -> LinearDescription | None:
+        return self._linear
+
+    def recipe(self) -> Recipe | None:
+        parent = self.parent.recipe()
+        return parent and Recipe(
+            "Limited", {"parent": parent, "weights": self.weights, "at_most": self.at_most}
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.parent!r}.limit(at_most={self.at_most:.15g})"
+
+    def _log_set_bound(self, fixed: Face) -> Vector:
+        return self.parent.log_set_counts(fixed)
+
+
+def _read_weights(weights: Any, parent: DecisionSet) -> dict[Hashable, float]:
+    """In arm order. Weights of other labels are ignored, so that one price list serves many sets."""
+    if not hasattr(weights, "items"):
+        raise Error(f"weights must be a mapping from arm to number, not a {type(weights).__name__}")
+    given = dict(weights.items())
+    if missing := [arm for arm in parent.arms if arm not in given]:
+        raise Error(f"the limit has no weight for arm {missing[0]!r}")
+    return {arm: _read_number(given[arm], "the weight of arm {!r}", arm) for arm in parent.arms}
+
+
+def _read_number(value: Any, name: str, arm: Hashable = None) -> float:
+    if not isinstance(value, Real | Decimal | np.bool_) or not math.fabs(value) <= _LARGEST:
+        raise Error(f"{name.format(arm)} must be a finite number, not {value!r}")
+    # A float32 holds 0.1 to seven digits only; its text says what was meant.
+    return float(str(value) if isinstance(value, np.floating) else value)
+
+
+def _with_row(description: LinearDescription, row: Rows) -> LinearDescription:
+    matrix = row.matrix.copy()
+    matrix.resize((1, len(description.low)))
+    return replace(
+        description, rows=stack_rows([description.rows, replace(row, matrix=matrix)]), is_hull=False
+    )
+
+
+def _is_quotas(description: LinearDescription, arm_count: int) -> bool:
+    """Whether the rows are equalities that count each arm once."""
+    rows = description.rows
+    counted_once = np.array_equal(np.sort(rows.matrix.indices), np.arange(arm_count))
+    equalities = np.array_equal(rows.low, rows.high)
+    return description.is_hull and counted_once and equalities and bool((rows.matrix.data == 1).all())

@@ -1,0 +1,69 @@
+"""Paths as linear constraints: one unit of flow, and with cycles also cuts against detached loops."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from cpe_opt.sets import constraints
+from cpe_opt.sets.path.network import Network
+from cpe_solvers.arrays import Vector
+from cpe_solvers.linear import LinearDescription, Rows, stack_rows
+from cpe_solvers.rows import rows_at_least
+
+_LEAST_VIOLATION = 1e-6
+
+
+def describe(network: Network, arm_count: int) -> LinearDescription:
+    """An undirected network gets a further column for each arc, which sum to their edges' columns."""
+    from scipy.sparse import csr_array
+
+    arcs, nodes = np.arange(len(network.arm)), network.node_count
+    column = network.arm if network.directed else arm_count + arcs
+    width = arm_count if network.directed else arm_count + len(arcs)
+
+    supply = np.zeros(nodes)
+    supply[[network.source, network.target]] = 1, -1
+    entries = np.repeat([1.0, -1.0], len(arcs)), (np.append(network.tail, network.head), np.tile(column, 2))
+    blocks = [Rows(csr_array(entries, shape=(nodes, width)), supply, supply)]
+    if not network.directed:
+        arms = np.arange(arm_count)
+        entries = (
+            np.repeat([1.0, -1.0], [len(arcs), arm_count]),
+            (np.append(network.arm, arms), np.append(column, arms)),
+        )
+        blocks.append(
+            Rows(csr_array(entries, shape=(arm_count, width)), np.zeros(arm_count), np.zeros(arm_count))
+        )
+    elif len(useless := np.setdiff1d(np.arange(arm_count), network.arm)):
+        blocks.append(constraints.sums(np.zeros_like(useless), useless, width, 0, [0]))
+    if network.ordered:
+        return constraints.binary(stack_rows(blocks), is_hull=True)
+
+    blocks.append(constraints.sums(network.head, column, width, -np.inf, np.ones(nodes)))
+    cuts = partial(_loop_cuts, network, arm_count)
+    return LinearDescription(stack_rows(blocks), np.zeros(width), np.ones(width), np.ones(width, bool), cuts)
+
+
+def _loop_cuts(network: Network, arm_count: int, point: Vector) -> Rows | None:
+    """A path enters a group of nodes without the source at least as often as it enters any one of them."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    column = network.arm if network.directed else arm_count + np.arange(len(network.arm))
+    flow, nodes = point[column], network.node_count
+    entered = np.bincount(network.head, flow, nodes)
+    cuts = {}
+    # Loops show as strong components. Leaving out thin arcs finds more of them at a fractional point.
+    for least in (_LEAST_VIOLATION, 0.3, 0.49):
+        used = flow > least
+        support = csr_array((flow[used], (network.tail[used], network.head[used])), shape=(nodes, nodes))
+        component = connected_components(support, connection="strong")[1]
+        for loop in np.flatnonzero(np.bincount(component) > 1):
+            inside = component == loop
+            busiest = np.argmax(np.where(inside, entered, -1))
+            terms = (inside[network.head] & ~inside[network.tail]) * 1.0 - (network.head == busiest)
+            if terms @ flow < -_LEAST_VIOLATION:
+                cuts[inside.tobytes()] = np.bincount(column, terms, len(point))
+    return rows_at_least(np.array(list(cuts.values())), np.zeros(len(cuts))) if cuts else None
