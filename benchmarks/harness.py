@@ -67,7 +67,7 @@ class Benchmark:
         return pd.DataFrame([row for row in self._rows if where.items() <= row.items()])
 
     def publish(self, page: Path, section: str, text: str) -> None:
-        """Print `text`. A full run also puts it between `<!-- section -->` and `<!-- /section -->` on the page."""
+        """Print `text`; a full run also puts it between `<!-- section -->` and `<!-- /section -->`."""
         print(f"\n{section}\n\n{text}", flush=True)
         if self.quick:
             return

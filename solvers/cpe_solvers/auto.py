@@ -11,7 +11,7 @@ class Auto(InquirySolver):
     """The matroid rule where it applies, and the screen elsewhere."""
 
     def pursue(self, inquiry: Inquiry) -> None:
-        if inquiry.oracle.family.is_matroid and inquiry.region.slack == 0:
+        if inquiry.oracle.family.is_matroid:
             matroid_rule(inquiry)
         else:
             screen(inquiry)

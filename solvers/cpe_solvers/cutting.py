@@ -76,7 +76,7 @@ class CuttingModel(ABC):
         self.add(rows_at_least(coefficients, low))
 
     def add_rivals(self, on_goal: float) -> bool:
-        """Add the constraints of the rivals met since the last call, in the inquiry's unit. Were there any?"""
+        """Add the constraints of the rivals met since the last call. Were there any?"""
         inquiry, region = self.inquiry, self.inquiry.region
         rivals = list(inquiry.rivals.values())[self._rivals_seen :]
         if not rivals:
@@ -112,7 +112,11 @@ class CuttingModel(ABC):
             solution, self.solves_left = Solution(Status.FAILED), 0
         stats.solver_calls += 1
         stats.solver_seconds += perf_counter() - began
-        return solution
+        return (
+            solution
+            if solution.point is None or np.isfinite(solution.point).all()
+            else Solution(Status.FAILED)
+        )
 
 
 def _describe(family: Family) -> LinearDescription:

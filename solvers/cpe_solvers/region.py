@@ -27,5 +27,5 @@ class Region:
         return self.centre + self.radius * (2.0 * point - 1.0)
 
     def gain(self, point: Mask | Vector, rival: Mask | Vector) -> float:
-        """⟨m, x − u⟩ + Σ_{a in x⊖u} r_a, linear in each. `point` meets the rival's constraint if it is >= −s."""
+        """⟨m, x − u⟩ + Σ_{a in x⊖u} r_a, linear in each. The rival's constraint is that this is >= −s."""
         return float(self.against(rival) @ point - (self.centre - self.radius) @ rival)

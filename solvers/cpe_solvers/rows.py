@@ -25,7 +25,7 @@ def unit_rows(rows: Rows) -> Rows:
 
 
 def whole_rows(rows: Rows, low: Vector, high: Vector, bits: int) -> Rows:
-    """Rows with whole numbers of at most `bits` bits that admit every whole point of `rows` within the bounds."""
+    """Rows of whole numbers, of at most `bits` bits, that admit each whole point of `rows` in the bounds."""
     sizes = _row_bits(rows)
     exact = (_row_sums(rows, rows.matrix.data % 1 != 0) == 0) & (sizes <= bits)
     scaled = _scaled(rows, np.where(exact, 0, bits - sizes))

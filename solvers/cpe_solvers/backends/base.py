@@ -62,7 +62,7 @@ class Backend(ABC):
         """Raise an `Error` that says what to install if the solver is missing."""
 
     def session(self) -> Backend:
-        """A back end for one model, whose bounds and objective may change between solves, and blocks be added."""
+        """A back end for one model. Between solves it may gain blocks and change bounds and objective."""
         return self
 
     @abstractmethod

@@ -1,0 +1,99 @@
+"""Small families, seeded regions in whole numbers, and the definition of disagreement in exact arithmetic."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations, product
+
+import numpy as np
+
+import cpe_opt as cpe
+from cpe_solvers.arrays import OPEN, whole_face
+from cpe_solvers.family import Optimum
+from cpe_solvers.oracle import Oracle
+from cpe_solvers.region import Region
+from cpe_solvers.registry import resolve_solver
+from cpe_solvers.solver import Query
+
+
+def assignment(rows, columns=None):
+    return cpe.Assignment(list(product(range(rows), range(columns or rows))))
+
+
+FAMILIES = {
+    "top-k": lambda: cpe.TopK(range(7), 3),
+    "groups": lambda: cpe.PerGroup({"a": [0, 1, 2], "b": [3, 4], "c": [5, 6, 7]}),
+    "assignment": lambda: assignment(4),
+    "wide assignment": lambda: assignment(3, 4),
+    "tree": lambda: cpe.SpanningTree(list(combinations(range(5), 2))),
+    "path": lambda: cpe.Path(list(combinations(range(6), 2)), 0, 5),
+    "path with cycles": lambda: cpe.Path(list(combinations(range(5), 2)), 0, 4, directed=False),
+    "biclique": lambda: cpe.Biclique(range(3), range(4), (2, 2)),
+    "knapsack": lambda: cpe.TopK(range(8), 3).limit({arm: 0.1 * (arm + 1) for arm in range(8)}, at_most=1.2),
+    "listed": lambda: cpe.Explicit([[0], [1, 2], [0, 3, 4], [2, 3], [1, 4, 5], [0, 1, 2, 5], [3, 5]]),
+}
+HULLS = ["top-k", "assignment", "wide assignment", "path"]
+
+
+@cache
+def family(name):
+    return FAMILIES[name]()
+
+
+@dataclass
+class Case:
+    sets: cpe.DecisionSet
+    centre: np.ndarray
+    radius: np.ndarray
+    slack: int
+    fixed: np.ndarray
+
+    def query(self, unit=1.0, offset=0.0):
+        region = Region(offset + unit * self.centre, unit * self.radius, unit * self.slack)
+        return Query(region, self.fixed, worth=np.inf)
+
+    def decide(self, solver, **units):
+        return resolve_solver(solver).decide(Oracle(self.sets), self.query(**units))
+
+    def face(self):
+        return self.sets.list_sets(self.fixed, 10_000)
+
+    def members(self):
+        sets = self.face()
+        totals = sets @ self.centre
+        allowed = (sets[:, None] != sets) @ self.radius + self.slack
+        return sets[(totals - totals[:, None] <= allowed).all(axis=1)]
+
+    def in_disagreement(self, leader):
+        return (self.members() != leader).any(axis=0)
+
+
+def random_case(sets, seed):
+    """Every other case has numbers so coarse that many sets tie, or lie exactly on the boundary."""
+    rng = np.random.default_rng(seed)
+    count, top = len(sets.arms), (8, 1000)[seed % 2]
+    widest = int(top * rng.choice([0.15, 0.3, 0.5]))
+    some_set = sets.maximize(rng.random(count), whole_face(count))
+    fixed = np.where(rng.random(count) < rng.choice([0, 0.2]), some_set, OPEN).astype(np.int8)
+    slack = int(rng.integers(widest + 1)) if seed % 3 == 0 else 0
+    return Case(sets, rng.integers(-top, top, count), rng.integers(widest + 1, size=count), slack, fixed)
+
+
+class Sloppy(cpe.DecisionSet):
+    """Another family's sets, behind an oracle that returns the second best and admits what that may lose."""
+
+    def __init__(self, parent):
+        self.parent, self.arms = parent, parent.arms
+
+    def maximize(self, weights, fixed):
+        return self.parent.maximize(weights, fixed)
+
+    def search(self, weights, fixed):
+        sets = self.parent.list_sets(fixed, 10_000)
+        if not len(sets):
+            return None
+        totals = sets @ weights
+        pick = np.argsort(-totals)[:2][-1]
+        return Optimum(sets[pick], totals.max() - totals[pick])
+
+    def linear(self):
+        return self.parent.linear()
