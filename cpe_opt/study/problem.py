@@ -20,14 +20,17 @@ from cpe_solvers.errors import Error
 MOST_ARMS = 2_000_000
 
 
+def check_sets(sets: Any) -> None:
+    if not isinstance(sets, DecisionSet):
+        raise Error(f"sets must be a decision set, such as TopK(arms, k), not a {type(sets).__name__}")
+    if not 0 < len(sets.arms) <= MOST_ARMS:
+        raise Error(f"a study takes 1 to {MOST_ARMS:,} arms, not {len(sets.arms):,}")
+
+
 class Problem:
     """The sets, the noise, the prices, the pools and the history, checked against each other."""
 
     def __init__(self, sets: DecisionSet, settings: Settings, history: Any) -> None:
-        if not isinstance(sets, DecisionSet):
-            raise Error(f"sets must be a decision set, such as TopK(arms, k), not a {type(sets).__name__}")
-        if not 0 < len(sets.arms) <= MOST_ARMS:
-            raise Error(f"a study takes 1 to {MOST_ARMS:,} arms, not {len(sets.arms):,}")
         self.sets = sets
         self.arms = arms = tuple(sets.arms)
         self.first_settings = settings
