@@ -1,8 +1,23 @@
 """Combinatorial pure exploration: certify the best set from few noisy measurements."""
 
+from cpe_opt import testing
+from cpe_opt import theory
 from cpe_opt.noise import Bounded, Normal, SubGaussian
 from cpe_opt.queries import compare, disagreement
-from cpe_opt.sets import Assignment, DecisionSet, Path, PerGroup, TopK
+from cpe_opt.sets import (
+    Assignment,
+    Biclique,
+    BinaryProgram,
+    DecisionSet,
+    Explicit,
+    Matroid,
+    OneBlock,
+    OracleSet,
+    Path,
+    PerGroup,
+    SpanningTree,
+    TopK,
+)
 from cpe_opt.study import Result, Study, Trial, explore
 from cpe_solvers.backends.base import Backend
 from cpe_solvers.backends.cpsat import CpSat
@@ -19,20 +34,27 @@ __all__ = [
     "FTPL",
     "Assignment",
     "Backend",
+    "Biclique",
+    "BinaryProgram",
     "Bounded",
     "CpSat",
     "DecisionSet",
     "Enumerate",
     "Error",
     "Exact",
+    "Explicit",
     "Glop",
+    "Matroid",
     "Normal",
+    "OneBlock",
+    "OracleSet",
     "Path",
     "PerGroup",
     "Pulp",
     "Relaxed",
     "Result",
     "Solver",
+    "SpanningTree",
     "Study",
     "SubGaussian",
     "TopK",
@@ -41,4 +63,6 @@ __all__ = [
     "compare",
     "disagreement",
     "explore",
+    "theory",
+    "testing",
 ]

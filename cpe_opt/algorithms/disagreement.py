@@ -10,7 +10,7 @@ from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
 from cpe_opt.algorithms.blend import Blend
 from cpe_opt.algorithms.steps import best_rival, draws_until_next_test, equal_draws
-from cpe_opt.theory.geometry import Geometry, geometry
+from cpe_opt.theory.spheres import Geometry, geometry
 from cpe_solvers.arrays import OPEN, Mask, Vector, whole_face
 from cpe_solvers.region import Region
 from cpe_solvers.solver import Query, Verdict

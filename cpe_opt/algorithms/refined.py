@@ -7,7 +7,7 @@ import numpy as np
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
 from cpe_opt.algorithms.steps import draws_until_next_test, equal_draws
-from cpe_opt.theory.geometry import Listing
+from cpe_opt.theory.spheres import Listing
 from cpe_solvers.arrays import OPEN, Integers, Mask, Vector
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cpe_opt.algorithms.base import Notes, Plan
-from cpe_opt.theory.optima import best_set
-from cpe_solvers.arrays import Face, Integers, Mask
+from cpe_opt.theory.optima import best_set, lead
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
 
@@ -16,10 +16,9 @@ GROWTH = 0.04
 
 def best_rival(oracle: Oracle, region: Region, chosen: Mask, fixed: Face) -> tuple[Mask, float]:
     """The set that gains most on `chosen` in the region's worst corner, and a proven bound on that gain."""
-    corner = region.against(chosen)
+    corner = np.where(fixed == OPEN, region.against(chosen), 0)
     rival = best_set(oracle, corner, fixed)
-    gain = corner[rival.chosen & ~chosen].sum() - corner[chosen & ~rival.chosen].sum()
-    return rival.chosen, max(float(gain) + rival.excess, 0.0)
+    return rival.chosen, max(lead(corner, rival.chosen, chosen) + rival.excess, 0.0)
 
 
 def equal_draws(arms: Integers, draws: int, notes: Notes | None = None) -> Plan:

@@ -1,30 +1,36 @@
-"""The gaps of each arm, found through the oracle. An arm that no set can change has an infinite gap."""
+"""Gaps divided by distance, found through the oracle."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from cpe_opt.theory.optima import challengers
-from cpe_solvers.arrays import Mask, Vector, whole_face
+from cpe_opt.theory.optima import challengers, lead
+from cpe_solvers.arrays import Face, Mask, Vector, whole_face
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
-from cpe_solvers.screen import best_gains, rounding_allowance
+from cpe_solvers.rounding import rounding_allowance
+from cpe_solvers.screen import best_gains
 
 
-def normalised_gap(oracle: Oracle, means: Vector, best: Mask, arm: int) -> float:
-    """Δ_a, the least ⟨μ, v* − v⟩ / d(v, v*) over sets v that differ from `best` on the arm.
+def least_ratio(oracle: Oracle, means: Vector, chosen: Mask, fixed: Face) -> tuple[float, Mask]:
+    """The least ⟨μ, chosen − v⟩ / d(chosen, v) on a face whose best set is not `chosen`, and that v.
 
     Dinkelbach's iteration: reward distance by the ratio so far, until no set has a lower one.
     """
+    least, closest, weights = np.inf, chosen, means
+    while (rival := oracle.search(weights, fixed)) is not None:
+        distance = np.count_nonzero(chosen != rival.chosen)
+        if not distance or (ratio := lead(means, chosen, rival.chosen) / distance) >= least:
+            break
+        least, closest, weights = ratio, rival.chosen, _rewarding_distance(means, chosen, ratio)
+    return float(least), closest
+
+
+def normalised_gap(oracle: Oracle, means: Vector, best: Mask, arm: int) -> tuple[float, Mask]:
+    """Δ_a and a set that attains it. Infinite if no set differs from `best` on the arm."""
     face = whole_face(len(means))
     face[arm] = not best[arm]
-    gap, weights = np.inf, means
-    while (rival := oracle.search(weights, face)) is not None:
-        ratio = lead(means, best, rival.chosen) / np.count_nonzero(best != rival.chosen)
-        if ratio >= gap:
-            break
-        gap, weights = ratio, _rewarding_distance(means, best, ratio)
-    return float(gap)
+    return least_ratio(oracle, means, best, face)
 
 
 def widest_gap(oracle: Oracle, means: Vector, best: Mask, among: Mask) -> int:
@@ -39,17 +45,13 @@ def widest_gap(oracle: Oracle, means: Vector, best: Mask, among: Mask) -> int:
     while contenders.any() and gap < np.inf:
         weights = _rewarding_distance(means, best, gap)
         gains = best_gains(challengers(oracle, weights, face), weights, best)
-        contenders &= gains < -rounding_allowance(weights, face)
+        contenders &= gains < -rounding_allowance(weights, face, oracle.family.common_size())
         if contenders.any():
             widest = int(np.where(contenders, gains, np.inf).argmin())
-            gap, contenders[widest] = normalised_gap(oracle, means, best, widest), False
+            gap, _ = normalised_gap(oracle, means, best, widest)
+            contenders[widest] = False
     return widest
 
 
-def lead(means: Vector, chosen: Mask, rival: Mask) -> float:
-    """⟨μ, chosen − rival⟩, summed over the differing arms alone so that large shared ones cost no precision."""
-    return float(means[chosen & ~rival].sum() - means[rival & ~chosen].sum())
-
-
-def _rewarding_distance(means: Vector, best: Mask, reward: float) -> Vector:
-    return Region(means, np.full(len(means), reward)).against(best)
+def _rewarding_distance(means: Vector, chosen: Mask, reward: float) -> Vector:
+    return Region(means, np.full(len(means), reward)).against(chosen)

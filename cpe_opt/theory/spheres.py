@@ -20,12 +20,13 @@ LONGEST_LISTING = 4000
 class Geometry:
     """With B(d, v) the sets at distance d from v: Φ = max log|B(d, v)| / d, and Ψ the least distance.
 
-    Unless `exact`, `phi` is an upper bound and `psi` a lower bound, which keeps every guarantee.
+    Unless `exact`, `phi` and log|V| are upper bounds and `psi` a lower bound, which keeps every guarantee.
     """
 
     arm_count: int
     phi: float
     psi: int
+    log_set_count: float
     exact: bool
 
     def regret_radius(self, draws: float, delta: float) -> float:
@@ -33,7 +34,10 @@ class Geometry:
 
         With probability 1 − delta, |⟨μ̂ − μ, v − v*⟩| <= Δ·d(v, v*) for all sets v at once.
         """
-        return float(np.sqrt(2 / draws * (self.phi + np.log(2 * self.arm_count / delta) / self.psi)))
+        if not draws > 0:
+            raise Error(f"the radius needs draws above 0, not {draws!r}")
+        log_term = np.log(2 * self.arm_count / check_delta(delta))
+        return float(np.sqrt(2 / draws * (self.phi + log_term / self.psi)))
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,23 @@ def geometry(sets: DecisionSet, most_listed: int = MOST_LISTED) -> Geometry:
     arm_count = len(sets.arms)
     face = whole_face(arm_count)
     listed = sets.list_sets(face, most_listed)
+    if listed is not None and not len(listed):
+        raise Error("the decision set has no feasible set")
     if listed is None:
         log_sizes = sets.log_set_counts(face)
     else:
         log_sizes = log_sphere_sizes(distances(listed)).max(axis=0)
     reached = np.flatnonzero(log_sizes[1:] > -np.inf) + 1
     phi = (log_sizes[reached] / reached).max(initial=0)
-    return Geometry(arm_count, float(phi), int(reached.min(initial=arm_count)), exact=listed is not None)
+    psi = reached.min(initial=arm_count)
+    log_count = np.logaddexp.reduce(log_sizes[reached], initial=0) if listed is None else np.log(len(listed))
+    return Geometry(arm_count, float(phi), int(psi), float(log_count), exact=listed is not None)
+
+
+def check_delta(delta: float) -> float:
+    if not 0 < delta < 1:
+        raise Error(f"delta must be between 0 and 1, not {delta!r}")
+    return delta
 
 
 def distances(listed: Mask) -> Integers:
