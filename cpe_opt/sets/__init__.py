@@ -2,19 +2,33 @@
 
 from cpe_opt.sets.assignment import Assignment
 from cpe_opt.sets.base import DecisionSet, Recipe
+from cpe_opt.sets.biclique import Biclique
+from cpe_opt.sets.binary_program import BinaryProgram
+from cpe_opt.sets.explicit import Explicit
 from cpe_opt.sets.limited import Limited
+from cpe_opt.sets.matroid import Matroid
+from cpe_opt.sets.one_block import OneBlock
+from cpe_opt.sets.oracle_set import OracleSet
 from cpe_opt.sets.path import Path
 from cpe_opt.sets.per_group import PerGroup
+from cpe_opt.sets.spanning_tree import SpanningTree
 from cpe_opt.sets.top_k import TopK
 from cpe_solvers.errors import Error
 
 __all__ = [
     "Assignment",
+    "Biclique",
+    "BinaryProgram",
     "DecisionSet",
+    "Explicit",
     "Limited",
+    "Matroid",
+    "OneBlock",
+    "OracleSet",
     "Path",
     "PerGroup",
     "Recipe",
+    "SpanningTree",
     "TopK",
     "rebuild",
 ]

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from decimal import Decimal
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.engines.branching import level
-from cpe_opt.sets.engines.decimals import forgiving
+from cpe_opt.sets.engines.decimals import forgiving, read_decimal
 from cpe_opt.sets.engines.knapsack import Knapsack
 from cpe_opt.sets.engines.lagrangian import Priced
 from cpe_opt.sets.engines.program import Program
@@ -21,8 +18,6 @@ from cpe_solvers.arrays import Face, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.linear import LinearDescription, Rows, stack_rows
-
-_LARGEST = 1e100
 
 
 class Limited(DecisionSet):
@@ -35,10 +30,10 @@ class Limited(DecisionSet):
             raise Error(f"only a decision set can be limited, not a {type(parent).__name__}")
         self.parent, self.arms = parent, parent.arms
         self.weights = _read_weights(weights, parent)
-        self.at_most = _read_number(at_most, "at_most")
+        self.at_most = read_decimal(at_most, "at_most")
         costs = np.array(list(self.weights.values()))
         row = forgiving(Rows(csr_array(costs[None]), np.array([-np.inf]), np.array([self.at_most])))
-        priced = Priced(parent, costs, float(row.high[0]))
+        self._priced = priced = Priced(parent, costs, float(row.high[0]))
 
         everything = whole_face(len(costs))
         if (cheapest := parent.search(-costs, everything)) and costs @ cheapest.chosen > priced.limit:
@@ -70,7 +65,8 @@ class Limited(DecisionSet):
         return self._engine.margins(level(weights, fixed, self.common_size()), fixed)
 
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
-        return self._engine.list_sets(fixed, limit)
+        sets = self._engine.list_sets(fixed, limit)
+        return self._priced.list_sets(fixed, limit) if sets is None else sets
 
     def common_size(self) -> int | None:
         return self.parent.common_size()
@@ -98,14 +94,7 @@ def _read_weights(weights: Any, parent: DecisionSet) -> dict[Hashable, float]:
     given = dict(weights.items())
     if missing := [arm for arm in parent.arms if arm not in given]:
         raise Error(f"the limit has no weight for arm {missing[0]!r}")
-    return {arm: _read_number(given[arm], "the weight of arm {!r}", arm) for arm in parent.arms}
-
-
-def _read_number(value: Any, name: str, arm: Hashable = None) -> float:
-    if not isinstance(value, Real | Decimal | np.bool_) or not math.fabs(value) <= _LARGEST:
-        raise Error(f"{name.format(arm)} must be a finite number, not {value!r}")
-    # A float32 holds 0.1 to seven digits only; its text says what was meant.
-    return float(str(value) if isinstance(value, np.floating) else value)
+    return {arm: read_decimal(given[arm], f"the weight of arm {arm!r}") for arm in parent.arms}
 
 
 def _with_row(description: LinearDescription, row: Rows) -> LinearDescription:

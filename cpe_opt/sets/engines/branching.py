@@ -1,4 +1,4 @@
-"""Branch and bound over any relaxation, with a bound on work and a proof of how far from the best it ended."""
+"""Branch and bound over any relaxation, with a bound on work and a proven excess."""
 
 from __future__ import annotations
 

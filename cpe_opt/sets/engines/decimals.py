@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
 import numpy as np
 
+from cpe_solvers.errors import Error
 from cpe_solvers.linear import Rows
 
 DIGITS = 1e-12
+LARGEST = 1e100
+
+
+def read_decimal(value: Any, name: str) -> float:
+    if not isinstance(value, Real | Decimal | np.bool_) or not abs(float(value)) <= LARGEST:
+        raise Error(f"{name} must be a finite number, not {value!r}")
+    # A float32 holds 0.1 to seven digits only; its text says what was meant.
+    return float(str(value) if isinstance(value, np.floating) else value)
 
 
 def forgiving(rows: Rows) -> Rows:

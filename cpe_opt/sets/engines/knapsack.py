@@ -16,7 +16,7 @@ from cpe_opt.sets.faces import per_face
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.family import Margins, Optimum
 
-# A face with more open arms than the first is cut down to cores of the other sizes, until one is proven enough.
+# A face with more open arms than the first is cut to cores of the other sizes, until one proves enough.
 WHOLE, CORES = 40, (24, 48, 96, 192, 384)
 
 Answer = TypeVar("Answer", Optimum, Margins)
@@ -63,7 +63,7 @@ class Knapsack:
         search.run(1)
         if search.best is None:
             return None
-        # The core is the arms that are cheapest to flip at the best price. The rest stay as that price has them.
+        # The core is the arms that are cheapest to flip at the best price. The rest stay as it has them.
         without, within = search.bounds_by_arm
         flipped = np.where(fixed == OPEN, np.minimum(without, within), -np.inf)
         preferred = np.where(within == without, search.best, within > without)

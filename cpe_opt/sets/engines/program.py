@@ -21,7 +21,7 @@ from cpe_solvers.linear import LinearDescription, Rows, stack_rows
 from cpe_solvers.rows import unit_rows, whole_rows
 
 MOST_LISTED = 4_096
-# Nodes before CP-SAT is asked, its deterministic seconds, and nodes after it. `maximize` multiplies the last two.
+# Nodes before CP-SAT is asked, its deterministic seconds, and nodes after it. `maximize` gets more of those.
 FIRST_NODES, EFFORT, LAST_NODES, THOROUGH = 60, 0.5, 2_000, 100
 CUT_ROUNDS = 50
 # How far from whole an LP's value may be, and how far a row with a continuous column may be missed.
@@ -147,7 +147,7 @@ class _LinearSearch(Search):
         return solution
 
     def _dual_bound(self, box: Box, duals: Vector | None) -> tuple[float, Vector]:
-        """The Lagrangian bound and the reduced costs. Any duals give a true one, whatever GLOP's tolerances."""
+        """The Lagrangian bound and the reduced costs. Any duals give a true one, however inexact."""
         rows = self._rows
         duals = np.zeros(len(rows.low)) if duals is None else duals
         sides = np.where(duals > 0, rows.high, rows.low)

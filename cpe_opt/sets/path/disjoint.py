@@ -2,7 +2,7 @@
 
 Such a path is a pair of disjoint paths that join the source and the target to the edge's ends. Suurballe and
 Tarjan's method finds every pair in one search like Dijkstra's. It starts from the forest of shortest paths
-out of source and target, and cuts its nodes loose in order of what a second, disjoint way to them costs extra.
+out of source and target, and cuts its nodes loose in order of the extra cost of a second way to them.
 An edge's pair costs the shortest ways to both ends, plus the extra at which those ends were first parted.
 """
 

@@ -1,0 +1,86 @@
+"""Reading the constraints and auxiliary variables of a binary program."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cpe_opt.sets.engines.decimals import LARGEST, read_decimal
+from cpe_opt.sets.labels import read_items
+from cpe_solvers.errors import Error
+from cpe_solvers.linear import Rows, stack_rows
+
+# Its least value, its greatest, and whether it is whole. None is no bound.
+Variable = tuple[float | None, float | None, bool]
+
+
+def read_variable(name: Hashable, variable: Any) -> tuple[float, float, bool]:
+    what = f"auxiliary variable {name!r}"
+    if not isinstance(variable, Sequence) or len(variable) != 3 or variable[2] not in (True, False):
+        raise Error(f"{what} must be given as (low, high, whole), not {variable!r}")
+    low, high = _read_sides(variable[0], variable[1], what)
+    if variable[2]:
+        low, high = float(np.ceil(low)), float(np.floor(high))
+    if low > high:
+        raise Error(f"{what} has no value within its bounds")
+    return low, high, bool(variable[2])
+
+
+def read_constraints(constraints: Any, columns: Sequence[Hashable]) -> Rows:
+    """From one SciPy `LinearConstraint`, or several, or triples `({column: coefficient}, low, high)`."""
+    from scipy.sparse import csr_array
+
+    given = [constraints] if hasattr(constraints, "A") else read_items(constraints, "constraints")
+    place = {name: index for index, name in enumerate(columns)}
+    blocks = [_read_matrix(item, len(columns)) for item in given if hasattr(item, "A")]
+    triples = [_read_triple(item, place) for item in given if not hasattr(item, "A")]
+    starts = np.cumsum([0, *(len(terms) for terms, _, _ in triples)])
+    indices = np.array([column for terms, _, _ in triples for column in terms], np.int64)
+    values = np.array([value for terms, _, _ in triples for value in terms.values()], float)
+    low, high = np.array([sides for _, *sides in triples], float).reshape(-1, 2).T
+    matrix = csr_array((values, indices, starts), shape=(len(triples), len(columns)))
+    rows = stack_rows([*blocks, Rows(matrix, low, high)])
+    rows.matrix.sum_duplicates()
+    rows.matrix.eliminate_zeros()
+    return rows
+
+
+def _read_matrix(constraint: Any, width: int) -> Rows:
+    from scipy.sparse import csr_array
+
+    if not hasattr(constraint, "lb"):
+        raise Error(f"a constraint must be a SciPy LinearConstraint, not a {type(constraint).__name__}")
+    matrix = csr_array(constraint.A, dtype=np.float64)
+    if matrix.shape[1] != width:
+        raise Error(f"a constraint has {matrix.shape[1]} columns, but there are {width} variables")
+    if not (np.abs(matrix.data) <= LARGEST).all():
+        raise Error("a constraint has a coefficient that is not a finite number")
+    low, high = (np.array(side, float) for side in (constraint.lb, constraint.ub))
+    if not ((low < np.inf) & (high > -np.inf)).all():
+        raise Error("a constraint has a bound that is NaN, or infinite on the wrong side")
+    return Rows(matrix, low, high)
+
+
+def _read_triple(triple: Any, place: Mapping[Hashable, int]) -> tuple[dict[int, float], float, float]:
+    if not isinstance(triple, Sequence) or len(triple) != 3 or not isinstance(triple[0], Mapping):
+        raise Error(
+            "a constraint must be a SciPy LinearConstraint or ({arm: coefficient}, low, high), "
+            f"not {triple!r:.200}"
+        )
+    terms, low, high = triple
+    if unknown := [name for name in terms if name not in place]:
+        raise Error(f"a constraint names {unknown[0]!r}, which is not an arm")
+    values = {
+        place[name]: read_decimal(value, f"the coefficient of {name!r}") for name, value in terms.items()
+    }
+    return values, *_read_sides(low, high, "a constraint")
+
+
+def _read_sides(low: Any, high: Any, what: str) -> tuple[float, float]:
+    return (
+        -math.inf if low is None or low == -math.inf else read_decimal(low, f"the lower bound of {what}"),
+        math.inf if high is None or high == math.inf else read_decimal(high, f"the upper bound of {what}"),
+    )
