@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 from cpe_solvers.arrays import Integers
 from cpe_solvers.linear import LinearDescription, Rows
 
+# A point must break a lazy cut by this much, which is above the solvers' own tolerances.
+VIOLATION = 1e-4
+
 
 def sums(row: Integers, column: Integers, width: int, low: ArrayLike, high: ArrayLike) -> Rows:
     """Bounds on sums of columns: `column[i]` is a term of `row[i]`. There is a row for each of `high`."""
@@ -16,6 +19,15 @@ def sums(row: Integers, column: Integers, width: int, low: ArrayLike, high: Arra
     high = np.array(high, dtype=np.float64)
     matrix = csr_array((np.ones(len(row)), (row, column)), shape=(len(high), width))
     return Rows(matrix, np.full(len(high), low, dtype=np.float64), high)
+
+
+def caps(groups: list[tuple[Integers, int]], width: int) -> Rows | None:
+    """For each group of columns, the most that they may add up to. None if there is no group."""
+    if not groups:
+        return None
+    columns, high = zip(*groups, strict=True)
+    row = np.repeat(np.arange(len(groups)), list(map(len, columns)))
+    return sums(row, np.concatenate(columns), width, -np.inf, high)
 
 
 def binary(rows: Rows, *, is_hull: bool = False) -> LinearDescription:

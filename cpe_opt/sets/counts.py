@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from math import log
 
 import numpy as np
 
 from cpe_solvers.arrays import Mask, Vector
 
 _EXACT_TERMS = 96
+_BLOCK_ROWS = 64
 
 
 def log_binomials(n: int, up_to: int) -> Vector:
@@ -27,9 +29,9 @@ def log_swaps(inside: int, outside: int) -> Vector:
     return log_binomials(inside, most) + log_binomials(outside, most)
 
 
-def log_of(counts: Iterable[float]) -> Vector:
-    with np.errstate(divide="ignore"):
-        return np.log(np.fromiter(counts, np.float64))
+def log_of(counts: Iterable[int]) -> Vector:
+    """Also for Python's integers beyond the range of floats."""
+    return np.array([log(count) if count else -np.inf for count in counts])
 
 
 def by_distance(by_swaps: Vector) -> Vector:
@@ -104,12 +106,16 @@ def count_listed(sets: Mask, among: Mask | None = None) -> Vector:
     """By distance, the most sets around any one of the rows. `among` marks the pairs that count."""
     varying = sets[:, sets.any(axis=0) & ~sets.all(axis=0)].astype(np.float32)  # exact below 2^24
     sizes = varying.sum(axis=1)
-    distance = (sizes[:, None] + sizes - 2 * varying @ varying.T).astype(np.int64)
-    if among is not None:
-        distance *= among
-    width = int(distance.max(initial=0)) + 1
-    cells = distance + width * np.arange(len(sets))[:, None]
-    most = np.bincount(cells.ravel(), minlength=width * len(sets)).reshape(-1, width).max(axis=0, initial=0)
+    width = int(2 * sizes.max(initial=0)) + 1
+    most = np.zeros(width, dtype=np.int64)
+    for start in range(0, len(sets), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        distance = (sizes[block, None] + sizes - 2 * varying[block] @ varying.T).astype(np.int64)
+        if among is not None:
+            distance *= among[block]
+        cells = distance + width * np.arange(len(distance))[:, None]
+        around = np.bincount(cells.ravel(), minlength=width * len(distance)).reshape(-1, width)
+        np.maximum(most, around.max(axis=0), out=most)
     most[0] = 0
     return log_of(most)
 

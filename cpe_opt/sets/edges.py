@@ -32,6 +32,12 @@ def read_edges(edges: Any) -> dict[Hashable, Pair]:
     return dict(zip(read_arms(pairs, "edges"), pairs, strict=True))
 
 
+def refuse_isolated_nodes(graph: Any) -> None:
+    """A graph's edges alone would lose these nodes, and so describe another problem."""
+    if lonely := [node for node, degree in graph.degree if not degree]:
+        raise Error(f"node {lonely[0]!r} has no edge; give it one, or remove it from the graph")
+
+
 def number_nodes(nodes: Iterable[Hashable]) -> tuple[Integers, list[Hashable]]:
     """A number for each entry, counting distinct nodes as they first appear, and the nodes by number."""
     numbers: dict[Hashable, int] = {}

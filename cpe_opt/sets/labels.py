@@ -25,10 +25,10 @@ def read_items(items: Any, what: str) -> list[Any]:
     return [item.item() if isinstance(item, np.number | np.str_) else item for item in items]
 
 
-def read_arms(arms: Any, what: str = "arms") -> tuple[Hashable, ...]:
-    """At least one label; all hashable and distinct."""
+def read_arms(arms: Any, what: str = "arms", *, may_be_empty: bool = False) -> tuple[Hashable, ...]:
+    """Hashable, distinct labels."""
     labels = read_items(arms, what)
-    if not labels:
+    if not labels and not may_be_empty:
         raise Error(f"{what} must not be empty")
     check_size(len(labels), MAX_ARMS, what)
     try:

@@ -15,16 +15,15 @@ def swap_margins(weights: Vector, chosen: Mask, arms: Integers, partners: Intege
     return Margins(chosen, 0.0, loss, lambda: (np.tile(arms, 2), np.concatenate([arms, partners])))
 
 
-def table_margins(
-    weights: Vector, chosen: Mask, outside: Integers, inside: Integers, allowed: Mask
-) -> Margins:
-    """`allowed[i, j]` says whether `outside[i]` may replace `inside[j]`. Both go from best to worst."""
+def best_swaps(outside: Integers, inside: Integers, allowed: Mask) -> tuple[Integers, Integers]:
+    """The arms that can be swapped, and each one's best partner.
+
+    `allowed[i, j]` says whether `outside[i]` may replace `inside[j]`. Both go from best to worst.
+    """
     entering, leaving = allowed.any(axis=1), allowed.any(axis=0)
     arms = np.concatenate([outside[entering], inside[leaving]])
     if not len(arms):
-        return swap_margins(weights, chosen, arms, arms)
+        return arms, arms
     worst_inside = inside[::-1][allowed[:, ::-1].argmax(axis=1)]
     best_outside = outside[allowed.argmax(axis=0)]
-    return swap_margins(
-        weights, chosen, arms, np.concatenate([worst_inside[entering], best_outside[leaving]])
-    )
+    return arms, np.concatenate([worst_inside[entering], best_outside[leaving]])

@@ -35,7 +35,8 @@ class Margins:
     # Proven lower bounds on total(chosen) − total(challenger), at least −excess. Infinite for an arm
     # that is fixed or has no challenger.
     loss: Vector
-    # Index pairs (a, b): the challenger of a differs from `chosen` on b. Includes (a, a). Only steers sampling.
+    # Index pairs (a, b): the challenger of a differs from `chosen` on b. Includes (a, a).
+    # Only steers sampling.
     differences: Callable[[], tuple[Integers, Integers]]
 
 

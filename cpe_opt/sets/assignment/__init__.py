@@ -11,7 +11,7 @@ from cpe_opt.sets import constraints
 from cpe_opt.sets.assignment import counting, cycles
 from cpe_opt.sets.assignment.market import Market
 from cpe_opt.sets.base import DecisionSet, Recipe
-from cpe_opt.sets.edges import Edges, Pair, is_graph, number_nodes, read_edges
+from cpe_opt.sets.edges import Edges, Pair, is_graph, number_nodes, read_edges, refuse_isolated_nodes
 from cpe_opt.sets.faces import per_face
 from cpe_opt.sets.labels import check_size, read_count
 from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector, whole_face
@@ -113,8 +113,7 @@ class Assignment(DecisionSet):
 def _orient(graph: Any) -> dict[Hashable, Pair]:
     """A NetworkX graph's edges from left to right. An undirected graph lists them either way round."""
     edges = read_edges(graph)
-    if lonely := [node for node, degree in graph.degree if not degree]:
-        raise Error(f"node {lonely[0]!r} has no edge, so it can get no partner")
+    refuse_isolated_nodes(graph)
     if graph.is_directed():
         return edges
     on_right = dict(graph.nodes(data="bipartite"))

@@ -48,7 +48,7 @@ class _Component:
         """The same for single alternating cycles and paths, which pass through i distinct rows."""
         rows, parallel = len(self.need), self.multiplicity
         i = np.arange(1, rows + 1)
-        # As if the graph were complete: i rows each drop an edge, and form a ring or a chain to a free column.
+        # In a complete graph, i rows each drop an edge, and form a ring or a chain to a free column.
         drops = counts.log_product(counts.log_of([1, need]) for need in self.need)[1:]
         orders = np.cumsum(np.log(i)) + np.log(1 / i + self.spare) + i * np.log(parallel)
         orders[0] = counts.log_of([parallel * (1 + self.spare) - 1])[0]
@@ -103,7 +103,7 @@ def _log_derangements(most: int, spare: int) -> Vector:
     ways = [1, spare]
     for i in range(2, most + 1):
         ways.append((i - 1 + spare) * ways[-1] + (i - 1) * ways[-2])
-    return np.array([log(count) if count else -np.inf for count in ways])
+    return counts.log_of(ways)
 
 
 def plainly_exceeds(market: Market, limit: int) -> bool:

@@ -1,0 +1,70 @@
+"""Every decision set against its family, enumerated from the definition."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from cpe_opt.sets import base, rebuild
+from cpe_opt.sets.assignment import cycles
+from cpe_opt.sets.spanning_tree import graph, replacements
+from cpe_opt.testing import check_set
+from cpe_opt.testing.faces import known_faces
+from tests.sets import structured_cases
+
+CASES = structured_cases.CASES
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small families take the methods meant for large ones."""
+    monkeypatch.setattr(base, "_COUNTED_SETS", 0)
+    monkeypatch.setattr(cycles, "_FLOYD_WARSHALL_NODES", 0)
+    monkeypatch.setattr(graph, "_LOOP_EDGES", 0)
+    monkeypatch.setattr(replacements, "_TABLE_NODES", 0)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_with_enumeration(name):
+    check_set(*CASES[name]())
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.usefixtures("as_if_large")
+def test_methods_for_large_families_agree_with_enumeration(name):
+    check_set(*CASES[name](), seed=1)
+
+
+@pytest.mark.parametrize("name", structured_cases.CASES)
+@pytest.mark.parametrize("large", [False, True])
+def test_margins_describe_the_true_challengers(name, large, request):
+    if large:
+        request.getfixturevalue("as_if_large")
+    sets, family = CASES[name]()
+    rng = np.random.default_rng(2)
+    for face in known_faces(sets, family, 12, rng):
+        for weights in rng.normal(size=len(sets.arms)), rng.integers(3, size=len(sets.arms)) / 10:
+            if (margins := sets.margins(weights, face.fixed)) is None:
+                continue
+            drops = weights @ margins.chosen - face.sets @ weights
+            true = np.where(face.sets != margins.chosen, drops[:, None], np.inf).min(axis=0)
+            np.testing.assert_allclose(margins.loss, true, atol=1e-9)
+            owners, others = margins.differences()
+            assert set(owners) == set(np.flatnonzero(np.isfinite(true)))
+            for arm in set(owners):
+                challenger = margins.chosen.copy()
+                np.logical_not.at(challenger, others[owners == arm])
+                assert challenger[arm] != margins.chosen[arm]
+                assert drops[face.row_of(challenger, "differences")] == pytest.approx(true[arm], abs=1e-9)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_recipe_rebuilds_the_same_set(name):
+    sets, family = CASES[name]()
+    if (recipe := sets.recipe()) is None:
+        assert name.startswith(("matroid", "users-own")) or "oracle" in name
+        return
+    again = rebuild(pickle.loads(pickle.dumps(recipe)))
+    assert list(again.arms) == list(sets.arms)
+    assert repr(again) == repr(sets)
+    check_set(again, family, faces=1)
