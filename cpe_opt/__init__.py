@@ -1,6 +1,6 @@
 """Combinatorial pure exploration: certify the best set from few noisy measurements."""
 
-from cpe_opt import testing
+from cpe_opt import report, testing
 from cpe_opt import theory
 from cpe_opt.noise import Bounded, Normal, SubGaussian
 from cpe_opt.queries import compare, disagreement
@@ -64,5 +64,6 @@ __all__ = [
     "disagreement",
     "explore",
     "theory",
+    "report",
     "testing",
 ]

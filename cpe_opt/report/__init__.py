@@ -1,0 +1,76 @@
+"""Pictures of a study: matplotlib figures, and one HTML page that holds them all.
+
+Each function takes a `Study` or a `Result`. Each `plot_` function draws on `figure`, an empty figure or
+subfigure, or else on a new pyplot figure, and returns it.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cpe_opt.report.view import Shade, View
+from cpe_solvers.errors import Error
+
+if TYPE_CHECKING:
+    from cpe_opt.report.style import Canvas
+    from cpe_opt.study import Result, Study
+
+__all__ = ["plot_arms", "plot_progress", "plot_structure", "write_html"]
+
+
+def write_html(source: Study | Result, path: str | os.PathLike[str], title: str | None = None) -> Path:
+    """Write the verdict, the pictures and a table of the arms as one page that needs no other file."""
+    view, path = _view(source), Path(path)
+    from cpe_opt.report import page
+
+    try:
+        page.refuse_to_replace_study(path)
+        path.write_text(page.render(view, title), encoding="utf-8")
+    except OSError as error:
+        raise Error(f"cannot write the report to {path}: {error.strerror}") from None
+    return path
+
+
+def plot_arms(source: Study | Result, *, figure: Canvas | None = None) -> Canvas:
+    """Each arm's estimate, sample count and state, best first."""
+    view = _view(source)
+    from cpe_opt.report import arms, style
+
+    return style.paint(arms.picture(view), figure)
+
+
+def plot_progress(source: Study | Result, *, figure: Canvas | None = None) -> Canvas:
+    """The loss bound and the number of open arms after each round."""
+    view = _view(source)
+    from cpe_opt.report import progress, style
+
+    return style.paint(progress.picture(view), figure)
+
+
+def plot_structure(
+    source: Study | Result,
+    shade: Shade = "estimate",
+    *,
+    positions: Mapping[Any, tuple[float, float]] | None = None,
+    figure: Canvas | None = None,
+) -> Canvas:
+    """The grid or the graph with the chosen set marked, shaded by "estimate" or by "samples".
+
+    `positions` maps each node of a path's or a tree's graph to its (x, y).
+    """
+    view = _view(source)
+    from cpe_opt.report import structure, style
+
+    if (picture := structure.picture(view, shade, positions)) is None:
+        raise Error(f"{view.sets!r} is neither a grid nor a graph; plot_arms shows any set")
+    return style.paint(picture, figure)
+
+
+def _view(source: Study | Result) -> View:
+    if find_spec("matplotlib") is None:
+        raise Error('pictures need matplotlib: install the plot extra, or run "pip install matplotlib"')
+    return View(source)

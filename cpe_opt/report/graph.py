@@ -1,0 +1,165 @@
+"""The picture of a set whose arms are the edges of a graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+
+from cpe_opt.report import layout, style
+from cpe_opt.report.shading import Shading
+from cpe_opt.report.view import Standing, View, name
+from cpe_opt.sets import Path, SpanningTree
+from cpe_opt.sets.edges import number_nodes
+from cpe_solvers.arrays import Integers, Vector
+from cpe_solvers.errors import Error
+
+_MOST_NAMED_NODES = 30
+_MOST_DETAILED_EDGES = 150  # bowed apart where they share their ends, and given arrows
+_MOST_EDGES = 20_000  # besides the chosen ones
+_DASHES: dict[Standing, Any] = {
+    Standing.IN: "solid",
+    Standing.LEADING: (0, (2.2, 1.1)),
+    Standing.CONTENDING: (0, (2.2, 1.1)),
+    Standing.OUT: "solid",
+}
+
+
+def picture(
+    view: View, shading: Shading, sets: Path | SpanningTree, positions: Mapping[Any, Any] | None
+) -> style.Picture:
+    graph = _Graph(sets, positions)
+    width, height = np.ptp(graph.points, axis=0)
+    return style.Picture(
+        1.2 + 4 * float(np.clip(height / (width or 1), 0.4, 0.9)), partial(_draw, view, shading, graph)
+    )
+
+
+class _Graph:
+    def __init__(self, sets: Path | SpanningTree, positions: Mapping[Any, Any] | None) -> None:
+        ends, self.nodes = number_nodes(chain.from_iterable(sets.edges.values()))
+        self.ends = ends.reshape(-1, 2)
+        self.directed = isinstance(sets, Path) and sets.directed
+        self.terminals = (
+            (self.nodes.index(sets.source), self.nodes.index(sets.target)) if isinstance(sets, Path) else None
+        )
+        self.points = (
+            layout.place_nodes(self.ends, len(self.nodes), self.terminals)
+            if positions is None
+            else _read_positions(positions, self.nodes)
+        )
+        self.detailed = len(self.ends) <= _MOST_DETAILED_EDGES
+        self.curves = _bowed(self.points, self.ends) if self.detailed else self.points[self.ends]
+        self.pen = float(np.clip(9 / len(self.ends) ** 0.5, 0.25, 1.3))  # the unit of line widths, in points
+
+
+def _draw(view: View, shading: Shading, graph: _Graph, figure: style.Canvas) -> None:
+    axes = figure.subplots()
+    axes.set_axis_off()
+    shading.add_scale(figure, axes)
+    order = shading.lightest_first()
+    if len(order) > _MOST_EDGES:
+        order = order[-_MOST_EDGES:]
+        axes.set_title(f"The {_MOST_EDGES:,} darkest of {len(view.arms):,} edges, and the chosen", size=9)
+    widths = graph.pen * (0.9 + 1.6 * np.nan_to_num(shading.darkness))
+
+    handles = []
+    for standing, members in view.standings():
+        chosen, dashes = standing <= Standing.LEADING, _DASHES[standing]
+        arms = np.flatnonzero(members) if chosen else order[members[order]]
+        if chosen:  # a casing, inside which the edge keeps its shade
+            casing = max(3.6 * graph.pen, 0 if len(arms) > 300 else 2.4)
+            _add_lines(
+                axes, graph.curves[arms], colors=style.CHOSEN, lw=widths[arms] + casing, ls=_scaled(dashes)
+            )
+        _add_lines(
+            axes,
+            graph.curves[arms],
+            colors=shading.colours[arms],
+            lw=widths[arms],
+            ls="solid" if chosen else dashes,
+        )
+        colour, width = (style.CHOSEN, 4) if chosen else (style.OPEN, 1.2)
+        handles.append(
+            Line2D(
+                [],
+                [],
+                color=colour,
+                lw=width,
+                ls=_scaled(dashes) if chosen else dashes,
+                solid_capstyle="butt",
+                label=view.wording[standing],
+            )
+        )
+    style.add_legend(figure, handles)
+    if graph.directed and graph.detailed:
+        _draw_arrows(axes, graph, np.where(view.chosen[:, None], (0.1, 0.15, 0.2, 1), shading.colours))
+    _draw_nodes(axes, graph)
+    axes.margins(0.08)
+
+
+def _scaled(dashes: Any) -> Any:
+    """Dashes grow with the line's width, so a casing needs shorter ones."""
+    return dashes if dashes == "solid" else (0, (1.0, 0.5))
+
+
+def _add_lines(axes: Axes, curves: Vector, **options: Any) -> None:
+    rasterized = len(curves) > style.MOST_VECTOR_MARKS
+    axes.add_collection(LineCollection(list(curves), rasterized=rasterized, **options))
+
+
+def _draw_arrows(axes: Axes, graph: _Graph, colours: Vector) -> None:
+    """Past the middle of each edge, where two that cross do not share a place."""
+    at, heading = graph.curves[:, 6], graph.curves[:, 7] - graph.curves[:, 5]
+    heading /= np.maximum(np.hypot(*heading.T), 1e-300)[:, None]
+    head = {"headwidth": 5, "headlength": 6, "headaxislength": 5, "width": 0.017, "units": "inches"}
+    axes.quiver(*at.T, *heading.T, color=colours, angles="xy", pivot="mid", scale=10, zorder=3, **head)
+
+
+def _draw_nodes(axes: Axes, graph: _Graph) -> None:
+    count, terminals = len(graph.nodes), graph.terminals or ()
+    if count <= style.MOST_VECTOR_MARKS:
+        axes.plot(*graph.points.T, "o", ms=np.clip(25 / count**0.5, 1, 4), mew=0, color=style.INK, zorder=4)
+    else:
+        axes.update_datalim(graph.points)
+    for node in range(count) if count <= _MOST_NAMED_NODES else terminals:
+        fill, ink = (style.INK, "white") if node in terminals else ("white", style.INK)
+        box = {"boxstyle": "round,pad=0.25", "fc": fill, "ec": style.OUT, "lw": 0.6}
+        x, y = graph.points[node]
+        label = name(graph.nodes[node], 12)
+        axes.text(
+            x, y, label, ha="center", va="center", size=8.5, color=ink, bbox=box, zorder=5, **style.LITERAL
+        )
+
+
+def _bowed(points: Vector, ends: Integers) -> Vector:
+    """A parabola for each edge, straight unless another edge joins the same nodes."""
+    pairs = [(min(pair), max(pair)) for pair in ends.tolist()]
+    totals, seen, bows = Counter(pairs), Counter[tuple[int, int]](), []
+    for pair in pairs:
+        bows.append((seen[pair] - (totals[pair] - 1) / 2) * 0.3 / totals[pair])
+        seen[pair] += 1
+    start, span = points[ends[:, 0]], points[ends[:, 1]] - points[ends[:, 0]]
+    sideways = span[:, ::-1] * (-1, 1) * (np.sign(ends[:, 1] - ends[:, 0]) * bows)[:, None]
+    along = np.linspace(0, 1, 10)[:, None]
+    return np.asarray(start[:, None] + along * span[:, None] + 4 * along * (1 - along) * sideways[:, None])
+
+
+def _read_positions(positions: Mapping[Any, Any], nodes: Sequence[Hashable]) -> Vector:
+    points = np.empty((len(nodes), 2))
+    for number, node in enumerate(nodes):
+        try:
+            x, y = positions[node]
+            points[number] = x, y
+        except (LookupError, TypeError, ValueError):
+            points[number] = np.nan
+    for number in np.flatnonzero(~np.isfinite(points).all(axis=1))[:1]:
+        raise Error(f"positions needs two finite numbers for node {nodes[number]!r}")
+    return points

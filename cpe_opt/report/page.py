@@ -1,0 +1,150 @@
+"""The HTML report."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Iterator
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from cpe_opt.report import arms, progress, structure, style, svg
+from cpe_opt.report.view import Standing, View, name, printable
+from cpe_opt.study import wording
+from cpe_solvers.errors import Error
+
+MOST_ROWS = 5_000
+_MOST_CHIPS = 30
+_SYMBOLS = "●○△×"  # by standing, as in the pictures
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+def refuse_to_replace_study(path: Path) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(15) == b"SQLite format 3":
+                raise Error(f"{path} is a study or another database; give the report a path of its own")
+
+
+def render(view: View, title: str | None) -> str:
+    heading = _text(title or "cpe-opt report")
+    sheet = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<link rel="icon" href="data:,">
+<title>{heading}</title>
+<style>{sheet}</style>
+</head>
+<body>
+<header>
+<h1>{heading}</h1>
+<p>{_text(repr(view.result.sets))}, for the {"highest" if view.settings.goal == "max" else "lowest"} total</p>
+</header>
+<main>
+<p class="verdict{" certified" * view.result.certified}">{_text(view.result.verdict)}</p>
+{_answer(view)}
+{_basis(view)}
+{"".join(_pictures(view))}
+{_table(view)}
+</main>
+</body>
+</html>
+"""
+
+
+def _answer(view: View) -> str:
+    best, is_open = view.result.best, np.isin(view.standing, (Standing.LEADING, Standing.CONTENDING))
+    body = _chips(view, np.flatnonzero(view.chosen)) if best else "<p>The empty set.</p>"
+    if not np.isnan(total := view.estimate[view.chosen].sum()):
+        body += f'<p class="note">Estimated total: {view.number_format(4)(total)}</p>'
+    if view.result.certified and is_open.any():
+        body += (
+            f'<p class="note">{is_open.sum():,} arms are still open: another choice among them '
+            "may be better, but not by more than the verdict says.</p>"
+        )
+    return _section("Best set" if view.result.certified else "Best set so far", body)
+
+
+def _chips(view: View, members: np.ndarray) -> str:
+    chips = [f"<li>{_symbol(view, arm)}{_label(view.arms[arm], 80)}</li>" for arm in members[:_MOST_CHIPS]]
+    if len(members) > _MOST_CHIPS:
+        chips.append(f'<li class="more">and {len(members) - _MOST_CHIPS:,} more</li>')
+    return f'<ul class="chips">{"".join(chips)}</ul>'
+
+
+def _basis(view: View) -> str:
+    settings = view.settings
+    names = ("delta", "tolerance", "budget", "max_cost")
+    numbers = [f"{key} {value:,.10g}" for key in names if (value := getattr(settings, key))]
+    sentences = "".join(f"<li>{_text(sentence)}</li>" for sentence in view.result.assumptions)
+    return _section(
+        "What it assumes",
+        f'<ul>{sentences}</ul><p class="note">Samples: {_text(wording.effort(view.result))}.<br>'
+        f"Settings: {', '.join([f'algorithm {settings.algorithm}', *numbers])}.</p>",
+    )
+
+
+def _pictures(view: View) -> Iterator[str]:
+    if by_estimate := structure.picture(view, "estimate"):
+        yield _figure("The chosen set in its structure", by_estimate)
+        if view.samples.any() and (by_samples := structure.picture(view, "samples")):
+            yield _figure("Where the samples went", by_samples)
+    note = ""
+    if view.intervals is not None and view.samples.any() and len(view.arms) <= arms.MOST_NAMED:
+        note = "Lines are intervals for single arms. The verdict is about whole sets, so it can hold while they overlap."
+    yield _figure("Estimates and samples", arms.picture(view), note)
+    if view.settings.delta is not None or len({point.open_arms for point in view.result.trace}) > 1:
+        yield _figure("Progress", progress.picture(view))
+
+
+def _figure(heading: str, picture: style.Picture, note: str = "") -> str:
+    return _section(heading, svg.inline(picture, heading) + f'<p class="note">{note}</p>' * bool(note))
+
+
+def _table(view: View) -> str:
+    write, order = view.number_format(4), view.ranked(view.standing)
+    heads = ["Arm", "State", "Estimate", "Samples", *["Interval"] * (view.intervals is not None)]
+
+    def cells(arm: int) -> Iterator[str]:
+        yield _label(view.arms[arm], 300)
+        yield _symbol(view, arm) + view.wording[view.standing[arm]]
+        yield write(view.estimate[arm])
+        yield f"{view.samples[arm]:,}"
+        if view.intervals is not None:
+            yield " to ".join(map(write, view.intervals[arm]))
+
+    rows = "".join(_row("td", cells(arm)) for arm in order[:MOST_ROWS])
+    body = f'<div class="scroll" tabindex="0"><table><thead>{_row("th", heads)}</thead><tbody>{rows}</tbody></table></div>'
+    if len(order) > MOST_ROWS:
+        body += (
+            f'<p class="note">The first {MOST_ROWS:,} of {len(order):,} arms. '
+            "<code>Result.to_dataframe()</code> has them all.</p>"
+        )
+    return _section("Arms", body, "wide")
+
+
+def _row(tag: str, cells: Iterable[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in cells) + "</tr>\n"
+
+
+def _section(heading: str, body: str, kind: str = "half") -> str:
+    return f'<section class="{kind}">\n<h2>{heading}</h2>\n{body}\n</section>\n'
+
+
+def _symbol(view: View, arm: int) -> str:
+    standing = Standing(view.standing[arm])
+    return f'<i class="{standing.name.lower()}">{_SYMBOLS[standing]}</i>'
+
+
+def _label(label: object, longest: int) -> str:
+    """Isolated, so that a right-to-left name does not reorder the text around it."""
+    return f"<bdi>{html.escape(name(label, longest))}</bdi>"
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))
