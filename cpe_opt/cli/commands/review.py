@@ -1,0 +1,87 @@
+"""`cpe-opt status`, `plan`, `update`, `report` and `export`: looking at a study and changing its limits."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cpe_opt.cli import options
+from cpe_opt.cli.names import sheet_cell
+from cpe_opt.cli.options import option
+from cpe_opt.cli.output import csv_output, protect_studies, say, say_json, show_result
+from cpe_opt.cli.sheets import sheet_id, write_csv
+from cpe_opt.study import Study
+
+
+def status(path: options.StudyPath, as_json: options.Json = False) -> None:
+    """Show the verdict, the best set so far and what it rests on."""
+    with Study.open(path) as study:
+        show_result(study.result(), as_json)
+
+
+def plan(
+    path: options.StudyPath,
+    tolerance: Annotated[
+        list[float] | None, option(value="E", help="A tolerance to estimate for. Repeatable.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Estimate how many more samples each tolerance would take."""
+    with Study.open(path) as study:
+        forecast = study.plan(tolerance)
+    if as_json:
+        say_json(forecast.to_dict("records"))
+    else:
+        say(forecast.to_string(index=False))
+
+
+def update(
+    path: options.StudyPath,
+    tolerance: options.Tolerance = None,
+    budget: options.Budget = None,
+    max_cost: options.MaxCost = None,
+    on_failure: options.OnFailure = None,
+    as_json: options.Json = False,
+) -> None:
+    """Change a study's limits, and let it go on.
+
+    Limits are totals, and `inf` removes one. With no option, this lifts a stop for a failure.
+    """
+    with Study.open(path) as study:
+        policy = options.failure_policy(on_failure)
+        study.update(tolerance=tolerance, budget=budget, max_cost=max_cost, on_failure=policy)
+        show_result(study.result(), as_json)
+
+
+def report(
+    path: options.StudyPath,
+    output: Annotated[Path, option("--output", "-o", value="FILE", help="The HTML file to write.")],
+) -> None:
+    """Write a self-contained HTML report, with pictures."""
+    from cpe_opt.report import write_html
+
+    protect_studies(output)
+    with Study.open(path) as study:
+        write_html(study, output, title=path.name)
+    say(f"Wrote {output}.")
+
+
+def export(
+    path: options.StudyPath,
+    estimates: Annotated[
+        bool, option("--estimates", help="A row per arm instead: its estimate, and whether it is chosen.")
+    ] = False,
+    output: Annotated[
+        Path | None, option("--output", "-o", value="FILE", help="Write a file that Excel opens as UTF-8.")
+    ] = None,
+) -> None:
+    """Write every observation as CSV, fit for another study's --history."""
+    if output is not None:
+        protect_studies(output)
+    with Study.open(path) as study:
+        frame = study.result().to_dataframe() if estimates else study.observations()
+        columns = {name: frame[name].to_numpy(object, na_value=None).tolist() for name in frame.columns}
+        if "id" in columns:
+            columns["id"] = [None if trial is None else sheet_id(study, trial) for trial in columns["id"]]
+    for name in columns.keys() & {"arm", "item"}:
+        columns[name] = list(map(sheet_cell, frame[name]))
+    with csv_output(output) as file:
+        write_csv(file, list(columns), zip(*columns.values(), strict=True))

@@ -1,0 +1,93 @@
+"""What commands print, where they write it, and how they exit."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
+
+import typer
+
+from cpe_opt.cli.names import printable
+from cpe_opt.study import Result
+from cpe_solvers.errors import Error
+
+_SQLITE_MAGIC = b"SQLite format 3\0"
+_SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    ERROR = 1
+    USAGE = 2
+    UNCERTIFIED = 3
+    FAILED = 4
+    INTERRUPTED = 130
+    CLOSED_PIPE = 141
+
+
+class UsageError(typer.TyperException):
+    """Options that do not go together."""
+
+    exit_code = ExitCode.USAGE
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def remark(text: str) -> None:
+    """A line for the person, kept out of what a pipe carries."""
+    print(printable(text).replace("\n", "\\n"), file=sys.stderr)
+
+
+def say_json(fields: Any) -> None:
+    print(json.dumps(fields, indent=2, allow_nan=False))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def show_result(result: Result, as_json: bool, **more: Any) -> None:
+    """`more` adds fields to the JSON."""
+    if as_json:
+        say_json(result.to_dict() | {"done": result.study.done} | more)
+    else:
+        say(str(result))
+
+
+def exit_for(result: Result) -> NoReturn:
+    """End a command that drove the study as far as it could."""
+    if result.stop_reason == "interrupted":
+        raise typer.Exit(ExitCode.INTERRUPTED)
+    if result.stop_reason in ("failure", "halted"):
+        remark(f"error: {result.message}")
+        raise typer.Exit(ExitCode.FAILED)
+    unfinished = not result.certified and (result.settings.delta is not None or not result.study.done)
+    raise typer.Exit(ExitCode.UNCERTIFIED if unfinished else ExitCode.OK)
+
+
+def protect_studies(path: Path) -> None:
+    """Refuse to write over any study, under whatever name it is reached."""
+    name = str(path.resolve())
+    for file in {Path(name.removesuffix(suffix)) for suffix in ("", *_SQLITE_SIDE_FILES)}:
+        if file.is_file():
+            with file.open("rb") as stream:
+                if stream.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC:
+                    raise Error(f"{path} holds a study or another database; write to another file")
+
+
+@contextmanager
+def csv_output(path: Path | None) -> Iterator[TextIO]:
+    """Standard output, or a file with the byte-order mark by which spreadsheets know UTF-8."""
+    if path is None:
+        yield sys.stdout
+        sys.stdout.flush()
+    else:
+        with path.open("w", encoding="utf-8-sig", newline="") as file:
+            yield file

@@ -1,0 +1,105 @@
+"""Measuring a trial by running the user's command."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from typing import IO, Self
+
+from cpe_opt.cli import reaper
+from cpe_opt.cli.names import label_text
+from cpe_opt.cli.numbers import DecimalMark, read_number
+from cpe_opt.study import Study, Trial
+from cpe_solvers.errors import Error
+
+_PLACEHOLDER = re.compile(r"\{(arm|item|seed)\}")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_TAIL_BYTES = 65_536
+
+
+class Command:
+    """Calling it measures a trial. Nothing that it starts outlives the `with` block, or this process."""
+
+    def __init__(self, words: Sequence[str], time_limit: float | None, decimal: DecimalMark | None) -> None:
+        self._words, self._time_limit, self._decimal = words, time_limit, decimal
+        self._starting = threading.Lock()
+
+    def check(self, study: Study) -> None:
+        """Refuse a command that cannot measure this study's trials."""
+        if os.name != "posix":
+            raise Error("`cpe-opt run` needs Linux, macOS or WSL; elsewhere use `ask` and `tell`")
+        used = {name for word in self._words for name in _PLACEHOLDER.findall(word)}
+        if "arm" not in used:
+            raise Error("the command needs {arm}, or it would measure the same thing for every arm")
+        if study.settings.items is not None and "item" not in used:
+            raise Error("this study has items, so the command needs {item}")
+        if study.settings.items is None and "item" in used:
+            raise Error("the command has {item}, but this study was made without --items")
+        for program in {self._words[0].replace("{arm}", label_text(arm)) for arm in study.sets.arms}:
+            if not _PLACEHOLDER.search(program) and shutil.which(program) is None:
+                raise Error(
+                    f"cannot run {program!r}: no such program, or it is not executable (no shell is used)"
+                )
+
+    def __enter__(self) -> Self:
+        # In its own session, so that Ctrl-C and a closed terminal do not end it first.
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-I", "-S", reaper.__file__],
+            stdin=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._starting:
+            self._reaper.communicate()
+
+    def __call__(self, trial: Trial) -> float:
+        fields = {"arm": trial.arm, "item": trial.item, "seed": trial.seed}
+        words = [_PLACEHOLDER.sub(lambda match: label_text(fields[match[1]]), word) for word in self._words]
+        # Files, since a pipe would stay open for as long as anything that the command left running.
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            if status := self._run(words, output, errors):
+                ending = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
+                raise Error(f"the command {ending}: {_last_line(errors)[:200]}".removesuffix(": "))
+            line = _last_line(output)
+        if not line:
+            raise Error("the command printed nothing; its last line must be the value")
+        try:
+            return read_number(line, self._decimal)
+        except Error as error:
+            raise Error(f"the command's last line, {line[:80]!r}, {error}") from None
+
+    def _run(self, words: list[str], output: IO[bytes], errors: IO[bytes]) -> int:
+        with self._starting:
+            self._report(0)  # raises once the run is over, so that a late thread starts nothing
+            process = subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
+            )
+            self._report(process.pid)
+        try:
+            return process.wait(self._time_limit)
+        except subprocess.TimeoutExpired:
+            raise Error(f"the command took longer than {self._time_limit:g} seconds") from None
+        finally:
+            reaper.end_groups({process.pid}, collect=process.poll)
+            process.wait()
+            with self._starting, contextlib.suppress(ValueError):
+                self._report(-process.pid)
+
+    def _report(self, group: int) -> None:
+        print(group, file=self._reaper.stdin, flush=True)
+
+
+def _last_line(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    lines = _COLOUR.sub("", file.read().decode(errors="replace")).strip().splitlines()
+    return lines[-1].strip() if lines else ""
