@@ -1,4 +1,4 @@
-"""Conformance cases for paths, limits, binary programs and oracles: each set with its family, listed apart."""
+"""Conformance cases for paths, limits, binary programs and oracles: each set with its family."""
 
 import itertools
 
@@ -110,7 +110,7 @@ CASES = {
     "limited oracle": lambda: limit((cpe.OracleSet(CELLS, best_matching), MATCHINGS), [1, 2, 3, 5, 4], 9),
     "program: knapsack": lambda: program([list(COSTS.values())], -np.inf, 0.6),
     "program: covering": lambda: program(
-        np.eye(7) + np.roll(np.eye(7), 1, 1) + np.roll(np.eye(7), 3, 1), 1, 2
+        np.eye(7) + np.roll(np.eye(7), 1, 1) + np.roll(np.eye(7), 3, 1), 1, 3
     ),
     "program: interleaved groups": lambda: program([[1, 0] * 4, [0, 2] * 4], [1, 4], [1, 4]),
     "program: limited groups": lambda: program([[1, 0] * 4, [0, 1] * 4, range(8)], [1, 2, 8], [1, 2, np.inf]),

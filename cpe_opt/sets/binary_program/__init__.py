@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from cpe_opt.sets import counts
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.binary_program.from_pulp import read_model
 from cpe_opt.sets.binary_program.reading import Variable, read_constraints, read_variable

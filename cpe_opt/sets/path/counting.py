@@ -90,15 +90,32 @@ def log_acyclic_sets(paths: AcyclicPaths) -> Vector:
 
 def log_cyclic_sets(network: Network, fixed: Face) -> Vector:
     """Each piece is a cycle of open edges, directions aside, with at least one edge on the given path."""
-    from scipy.sparse import diags_array, eye_array
-
-    edges = np.unique(network.arm, return_index=True)[1]
-    log_total = (len(edges) - network.node_count + 1) * math.log(2)
-    log_total = min(log_total, np.log(np.bincount(network.tail).clip(1)).sum())
+    nodes = network.node_count
+    edges = np.sort(np.unique(network.arm, return_index=True)[1])
+    log_total = min((len(edges) - nodes + 1) * math.log(2), np.log(np.bincount(network.tail).clip(1)).sum())
     edges = edges[fixed[network.arm[edges]] == OPEN]
     if not len(edges):
         return counts.log_of([0])
-    tail, head, nodes = network.tail[edges], network.head[edges], network.node_count
+    tail, head = network.tail[edges], network.head[edges]
+    if network.directed:
+        # Take opposite arcs as one edge. Paths stay distinct, and distances fall by 2 for each edge reversed.
+        pair = tail * nodes + head
+        repeat = np.arange(len(pair)) - np.searchsorted(pair, pair)
+        tail, head, _ = np.unique([np.minimum(tail, head), np.maximum(tail, head), repeat], axis=1)
+
+    pieces = np.full(min(len(edges), 2 * nodes - 2) + 1, -np.inf)
+    cycles = _log_cycles(nodes, tail, head)[: len(pieces)]
+    pieces[: len(cycles)] = cycles
+    sets = _log_collections(pieces)
+    if len(tail) < len(edges):
+        for parity in 0, 1:
+            sets[parity::2] = np.logaddexp.accumulate(sets[parity::2])
+    return np.minimum(sets, log_total)
+
+
+def _log_cycles(nodes: int, tail: Integers, head: Integers) -> Vector:
+    """By length, the cycles of an undirected graph that have an edge on any one path."""
+    from scipy.sparse import diags_array, eye_array
 
     # A cycle through an edge is a walk between its ends that never turns straight back.
     step = _adjacency(nodes, np.append(tail, head), np.append(head, tail))
@@ -116,14 +133,7 @@ def log_cyclic_sets(network: Network, fixed: Face) -> Vector:
         earlier, walks, turns = walks, (walks @ step - earlier @ diags_array(turns)).tocsr(), degree - 1
     start, growth = counts.log_of([walks.data.max(initial=0) * degree.max(), degree.max() - 1])
     longer = math.log(nodes - 1) + start + np.cumsum([0.0, *[growth] * nodes])[: nodes + 1 - len(cycles)]
-
-    pieces = np.full(min(len(edges), 2 * nodes - 2) + 1, -np.inf)
-    known = np.append(counts.log_of(cycles), longer)[: len(pieces)]
-    pieces[: len(known)] = known
-    sets = np.minimum(_log_collections(pieces), log_total)
-    if network.directed and len(np.unique(tail * nodes + head)) == len(edges):
-        sets[2:3] = -np.inf  # opposite arcs make a cycle, but one cannot stand in for the other
-    return sets
+    return np.append(counts.log_of(cycles), longer)
 
 
 def _adjacency(nodes: int, tail: Integers, head: Integers) -> Matrix:
