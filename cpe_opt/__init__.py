@@ -1,7 +1,6 @@
 """Combinatorial pure exploration: certify the best set from few noisy measurements."""
 
-from cpe_opt import report, testing
-from cpe_opt import theory
+from cpe_opt import report, testing, theory
 from cpe_opt.noise import Bounded, Normal, SubGaussian
 from cpe_opt.queries import compare, disagreement
 from cpe_opt.sets import (
@@ -18,7 +17,7 @@ from cpe_opt.sets import (
     SpanningTree,
     TopK,
 )
-from cpe_opt.study import Result, Study, Trial, explore
+from cpe_opt.study import Result, RunError, Study, Trial, explore
 from cpe_solvers.backends.base import Backend
 from cpe_solvers.backends.cpsat import CpSat
 from cpe_solvers.backends.glop import Glop
@@ -53,6 +52,7 @@ __all__ = [
     "Pulp",
     "Relaxed",
     "Result",
+    "RunError",
     "Solver",
     "SpanningTree",
     "Study",
@@ -63,7 +63,7 @@ __all__ = [
     "compare",
     "disagreement",
     "explore",
-    "theory",
     "report",
     "testing",
+    "theory",
 ]

@@ -1,5 +1,6 @@
 """Studies: ask and tell, storage, and the loop that calls the user's function."""
 
+from cpe_opt.study.errors import RunError, TrialError
 from cpe_opt.study.explore import explore
 from cpe_opt.study.result import Result
 from cpe_opt.study.rounds import TracePoint
@@ -7,4 +8,4 @@ from cpe_opt.study.settings import Settings
 from cpe_opt.study.study import Study
 from cpe_opt.study.trial import Trial
 
-__all__ = ["Result", "Settings", "Study", "TracePoint", "Trial", "explore"]
+__all__ = ["Result", "RunError", "Settings", "Study", "TracePoint", "Trial", "TrialError", "explore"]

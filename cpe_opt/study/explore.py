@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.result import Result
-from cpe_opt.study.runner import Runner
+from cpe_opt.study.running.runner import Options, run
 from cpe_opt.study.study import Study
 from cpe_opt.study.trial import Trial
 
@@ -26,7 +27,8 @@ def explore(
 ) -> Result:
     """Find the best set by calling `measure(trial)`, which returns the trial's value or its `n` values.
 
-    Ctrl-C, the timeout and an exception in `measure` all return a result; `result.study.run(measure)` goes on.
+    Ctrl-C, the timeout and an exception in `measure` all return a result, and `result.study.run(measure)`
+    goes on from there. A value that must be refused raises a `RunError`, which has the result.
 
     Args:
         n_jobs: how many trials run at once: in threads, or in `executor`. -1 is one per core.
@@ -36,5 +38,10 @@ def explore(
         progress: whether to show progress on standard error; by default, if that is a terminal.
         settings: the keywords of `Study`.
     """
-    runner = Runner(measure, n_jobs, executor, timeout, callback, progress)
-    return runner.run(Study(sets, **settings))
+    options = Options(measure, n_jobs, executor, timeout, callback, progress)  # checked before a file is made
+    result = run(Study(sets, **settings), options)
+    if result.stop_reason in ("failure", "halted"):  # a caller that reads only `best` must still notice
+        logging.getLogger("cpe_opt").warning(
+            "The study stopped early. %s", result.message, exc_info=result.error
+        )
+    return result

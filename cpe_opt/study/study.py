@@ -8,19 +8,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from cpe_opt.noise import Noise, PerArm
 from cpe_opt.queries import RecordedQuery
 from cpe_opt.sets.base import DecisionSet
+from cpe_opt.study.errors import ClosedTrialError, TrialError
 from cpe_opt.study.facts import Asked, Failed, Told, Updated
 from cpe_opt.study.ledger import PENDING, REPLACED
 from cpe_opt.study.observations import observations
 from cpe_opt.study.opening import open_stored, start
 from cpe_opt.study.result import Result, summarise
-from cpe_opt.study.runner import Runner
+from cpe_opt.study.running.runner import Options, run
 from cpe_opt.study.settings import Settings, whole_number
 from cpe_opt.study.state import State
 from cpe_opt.study.trial import Trial
@@ -32,6 +33,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DEFAULT_ASK = 10_000
+
+
+class Progress(NamedTuple):
+    samples: int
+    rounds: int
+    max_loss: float | None  # after the last complete round
+    open_arms: int
 
 
 class Study:
@@ -131,6 +139,19 @@ class Study:
             state = self._journal.state
             return [state.trial(trial) for trial in state.ledger.pending]
 
+    @property
+    def progress(self) -> Progress:
+        """A few counts that cost next to nothing to read, unlike `result()`."""
+        with self._journal.reading:
+            state = self._journal.state
+            trace = state.rounds.trace
+            _, max_loss, open_arms = trace[-1] if trace else (0, None, len(state.problem.arms))
+            return Progress(state.ledger.samples, len(trace), max_loss, open_arms)
+
+    def is_pending(self, id: int) -> bool:
+        with self._journal.reading:
+            return id in self._journal.state.ledger.pending
+
     def trial(self, id: int) -> Trial:
         """The trial that was handed out under this id, told or not."""
         with self._journal.reading:
@@ -177,9 +198,14 @@ class Study:
         with self._journal.writing:
             news: dict[int, bytes] = {}
             for trial, value in pairs:
-                packed = _news(self._journal.state, trial, value)
-                if packed and (first := news.setdefault(int(trial), packed)) != packed:
-                    _require_same(self._journal.state, trial, first, packed)
+                try:
+                    packed = _news(self._journal.state, trial, value)
+                    if packed and (first := news.setdefault(int(trial), packed)) != packed:
+                        _require_same(self._journal.state, trial, first, packed)
+                except Error as error:
+                    refusal = TrialError(str(error))
+                    refusal.trial = trial
+                    raise refusal from None
             if news:
                 self._journal.add(Told(news))
         self._advance()
@@ -226,7 +252,7 @@ class Study:
         progress: bool | None = None,
     ) -> Result:
         """Measure trials until the study is done, beginning with any that are pending. See `explore`."""
-        return Runner(measure, n_jobs, executor, timeout, callback, progress).run(self)
+        return run(self, Options(measure, n_jobs, executor, timeout, callback, progress))
 
     def result(self) -> Result:
         """The best answer so far."""
@@ -292,7 +318,7 @@ def _news(state: State, id: Any, value: Any) -> bytes | None:
     if (offset := ledger.offsets[trial]) == PENDING:
         return values
     if offset == REPLACED:
-        raise Error(f"trial {trial} failed and is retried under another id, so it takes no value")
+        raise ClosedTrialError(f"trial {trial} failed and is retried under another id, so it takes no value")
     _require_same(state, trial, ledger.archived(offset, ledger.counts[trial]), values)
     return None
 
@@ -301,4 +327,6 @@ def _require_same(state: State, trial: int, first: bytes, second: bytes) -> None
     old, new = np.frombuffer(first, VALUE), np.frombuffer(second, VALUE)
     for place in np.flatnonzero(old != new)[:1]:
         arm = state.trial(trial).arm
-        raise Error(f"trial {trial} of arm {arm!r} already has the value {old[place]}, not {new[place]}")
+        raise ClosedTrialError(
+            f"trial {trial} of arm {arm!r} already has the value {old[place]}, not {new[place]}"
+        )

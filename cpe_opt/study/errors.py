@@ -1,0 +1,26 @@
+"""Errors that carry more than a message."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from cpe_solvers.errors import Error
+
+if TYPE_CHECKING:
+    from cpe_opt.study.result import Result
+
+
+class TrialError(Error):
+    """One of the pairs given to `tell_many` was refused."""
+
+    trial: Any  # its id, as it was given
+
+
+class ClosedTrialError(Error):
+    """The trial already has another value, or has been replaced by a retry."""
+
+
+class RunError(Error):
+    """A run could not go on, as when `measure` returned a value that must be refused."""
+
+    result: Result  # with everything that was measured until then

@@ -1,0 +1,1 @@
+"""The loop that calls the user's function: workers, interrupts and progress."""

@@ -1,0 +1,219 @@
+"""Asks, measures and tells until a study is done."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Executor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from cpe_opt.study.errors import ClosedTrialError, RunError
+from cpe_opt.study.result import Result
+from cpe_opt.study.running.claims import Claims, claiming
+from cpe_opt.study.running.display import display
+from cpe_opt.study.running.interrupts import Interrupts
+from cpe_opt.study.running.workers import Failure, Workers
+from cpe_opt.study.settings import real_number, whole_number
+from cpe_opt.study.trial import Trial
+from cpe_solvers.errors import Error
+
+if TYPE_CHECKING:
+    from cpe_opt.study.study import Study
+
+MOST_JOBS = 100_000
+_ASKED_AT_ONCE = 128  # in memory and without workers, where asking for one at a time would be the main cost
+_POLL_SECONDS = 0.05
+_ORPHAN_SECONDS = 1.0  # between looks for the trials of a run that has died
+
+
+@dataclass
+class Options:
+    """The keywords of `explore` that are not a study's."""
+
+    measure: Callable[[Trial], Any]
+    n_jobs: int | None
+    executor: Executor | None
+    timeout: float | None
+    callback: Callable[[Result], Any] | None
+    progress: bool | None
+
+    def __post_init__(self) -> None:
+        if not callable(self.measure):
+            raise Error(f"measure must be a function of a trial, not {self.measure!r:.80}")
+        if self.callback is not None and not callable(self.callback):
+            raise Error(f"callback must be a function of a result, not {self.callback!r:.80}")
+        if self.executor is not None and not isinstance(self.executor, Executor):
+            hint = "; for Dask, give client.get_executor()"
+            raise Error(f"executor must be a concurrent.futures.Executor, not {type(self.executor)}{hint}")
+        if self.n_jobs is not None:
+            wanted = os.cpu_count() or 1 if self.n_jobs == -1 else self.n_jobs
+            self.n_jobs = whole_number(wanted, "n_jobs", least=1, most=MOST_JOBS)
+        if self.timeout is not None:
+            self.timeout = real_number(self.timeout, "timeout", least=0)
+
+
+def run(study: Study, options: Options) -> Result:
+    with (
+        closing(study),
+        Interrupts(options.timeout) as interrupts,
+        claiming(study.path, study.id) as claims,
+        display(study, options.progress) as show,
+    ):
+        return _Run(study, options, interrupts, claims, show).to_the_end()
+
+
+class _Run:
+    def __init__(
+        self, study: Study, options: Options, interrupts: Interrupts, claims: Claims, show: Callable[[], None]
+    ) -> None:
+        self._study, self._options, self._interrupts = study, options, interrupts
+        self._claims, self._show = claims, show
+        self._orphans: deque[Trial] = deque()
+        self._looked = -math.inf
+        self._rounds_reported = study.progress.rounds
+        self._error: BaseException | None = None  # of `measure` or the executor
+        self._refusal: Error | None = None
+        self._stop: str | None = None  # lets running trials finish, unlike an interrupt
+        self._message = ""
+
+    def to_the_end(self) -> Result:
+        options = self._options
+        try:
+            self._study.update()  # running again lifts a stop for a failure
+            if options.executor is None and options.n_jobs in (None, 1):
+                self._run_inline()
+            else:
+                with closing(Workers(options.measure, options.n_jobs, options.executor)) as workers:
+                    self._run_in(workers)
+        except KeyboardInterrupt:
+            self._interrupts.armed = False
+            self._interrupts.note("interrupted")
+        result = self._study.result()
+        reason = result.stop_reason or self._stop or self._interrupts.reason
+        error = self._error if reason == "failure" else None
+        result = replace(result, stop_reason=reason, message=result.message or self._message, error=error)
+        if self._refusal is not None:
+            stopped = RunError(str(self._refusal))
+            stopped.result = result
+            raise stopped from self._refusal.__cause__
+        return result
+
+    def _run_inline(self) -> None:
+        measure, tell, interrupts = self._options.measure, self._study.tell, self._interrupts
+        while self._goes_on():
+            trials = self._next_trials(1 if self._study.path else _ASKED_AT_ONCE)
+            if not trials:
+                time.sleep(_POLL_SECONDS)  # another run holds what the round still needs
+            for trial in trials:
+                interrupts.armed = True
+                if interrupts.reason:
+                    break
+                try:
+                    value = measure(trial)
+                except Exception as error:
+                    interrupts.armed = False
+                    self._fail(trial, Failure.of(error))
+                    if not self._goes_on():
+                        break
+                    continue
+                interrupts.armed = False
+                try:
+                    tell(trial.id, value)
+                except Error as error:
+                    self._refuse(trial, error)
+                    break
+                self._show()
+            interrupts.armed = False
+            self._claims.release([trial.id for trial in trials])
+
+    def _run_in(self, workers: Workers) -> None:
+        while (asking := self._goes_on()) or (workers.running and not self._interrupts.reason):
+            while (
+                asking
+                and not self._stop
+                and (trials := self._next_trials(workers.size - len(workers.running)))
+            ):
+                self._submit(workers, trials)
+            self._take_in(workers, _POLL_SECONDS)
+        self._take_in(workers, 0)
+
+    def _submit(self, workers: Workers, trials: list[Trial]) -> None:
+        for trial in trials:
+            try:
+                workers.submit(trial)
+            except Exception as error:
+                self._executor_failed(trial, error)
+                return
+
+    def _take_in(self, workers: Workers, patience: float) -> None:
+        finished, measured = workers.collect(patience), []
+        for trial, future in finished:
+            error = CancelledError() if future.cancelled() else future.exception()
+            if isinstance(error, KeyboardInterrupt):
+                self._interrupts.note("interrupted")
+            elif error is not None:
+                self._executor_failed(trial, error)
+            elif isinstance(outcome := future.result(), Failure):
+                self._fail(trial, outcome)
+            else:
+                measured.append((trial, outcome))
+        try:
+            if measured:
+                self._study.tell_many((trial.id, value) for trial, value in measured)
+        except Error:  # keep the values that are fine
+            for trial, value in measured:
+                try:
+                    self._study.tell(trial.id, value)
+                except Error as error:
+                    self._refuse(trial, error)
+        self._claims.release([trial.id for trial, _ in finished])
+        self._show()
+
+    def _goes_on(self) -> bool:
+        study, callback = self._study, self._options.callback
+        if (
+            callback is not None
+            and not self._stop
+            and (rounds := study.progress.rounds) > self._rounds_reported
+        ):
+            self._rounds_reported = rounds
+            if callback(study.result()):
+                self._stop = "callback"
+        return not (self._stop or self._interrupts.reason or study.done)
+
+    def _next_trials(self, most: int) -> list[Trial]:
+        """Pending trials that nobody is measuring, or else new ones."""
+        study, claims = self._study, self._claims
+        if not self._orphans and time.monotonic() > self._looked + _ORPHAN_SECONDS:
+            self._looked = time.monotonic()
+            self._orphans.extend(trial for trial in study.pending if trial.id not in claims.held)
+        while self._orphans and most:
+            for trial in claims.take([self._orphans.popleft()]):
+                if study.is_pending(trial.id):
+                    return [trial]
+                claims.release([trial.id])
+        return claims.take(study.ask(most)) if most else []
+
+    def _fail(self, trial: Trial, failure: Failure) -> None:
+        # Ctrl-C also reaches the programs that `measure` started; that is no failure of the arm.
+        if not self._interrupts.reason and self._study.is_pending(trial.id):
+            self._error = failure.error
+            self._study.fail(trial.id, failure.reason)
+
+    def _refuse(self, trial: Trial, error: Error) -> None:
+        if isinstance(error, ClosedTrialError):  # someone told it meanwhile, and the first value stands
+            return
+        self._refusal, self._stop = self._refusal or error, "failure"
+        self._message = f"Trial {trial.id}: {self._refusal}"
+
+    def _executor_failed(self, trial: Trial, error: BaseException) -> None:
+        if self._stop != "failure" and not self._interrupts.reason:
+            self._stop, self._error = "failure", error
+            self._message = (
+                f"The executor failed on trial {trial.id} of arm {trial.arm!r}: {Failure.of(error).reason}"
+            )
