@@ -18,6 +18,9 @@ from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.rounding import rounding_allowance
 
+# A set is kept for each arm, so memory grows with the square of their number.
+MOST_ARMS = 10_000
+
 
 class Instance:
     """Gaps are in arm order and in units of `sigma`, and infinite for an arm that no set can change."""
@@ -29,6 +32,8 @@ class Instance:
             raise Error(f"goal must be 'max' or 'min', not {goal!r}")
         if not (isinstance(sigma, Real) and 0 < sigma < np.inf):
             raise Error(f"sigma must be one number above 0, not {sigma!r}")
+        if len(sets.arms) > MOST_ARMS:
+            raise Error(f"gaps are found for at most {MOST_ARMS:,} arms, not {len(sets.arms):,}")
         self.sets = sets
         self.oracle = Oracle(sets)
         self.gains = per_arm(means, sets.arms, "means") / (sigma if goal == "max" else -sigma)
@@ -59,7 +64,7 @@ class Instance:
     def gabillon_gaps(self) -> Vector:
         """g_a, the least over the same sets v of max_u ⟨μ, u − v⟩ / d(u, v).
 
-        It lies between Δ_a and the value for the set that attains Δ_a. Only where those differ are sets listed.
+        It lies between Δ_a and the value at the set that attains Δ_a. Sets are listed only if those differ.
         """
         at_closest = [
             -least_ratio(self.oracle, self.gains, rival, self._face)[0] if gap < np.inf else gap

@@ -20,7 +20,7 @@ _MOST_UPDATES = 20_000  # of the multipliers, between two searches for rivals
 
 @dataclass(frozen=True)
 class Allocation:
-    """`low` is never above Low. If `exact`, it is within 0.1% of it, and so are the constraints of being met."""
+    """`low` is never above Low. If `exact`, it is within 0.1%, and `draws` meets each constraint to 0.1%."""
 
     low: float
     draws: Vector  # τ, in arm order
@@ -81,7 +81,7 @@ def _violator(instance: Instance, variances: Vector, face: Face, start: Mask, la
 
 
 class _Programme:
-    """The programme for the rivals found so far. Its dual is max 2 Σ_a √(Σ_{v differs on a} λ_v) − Σ λ_v g_v²."""
+    """The programme for the rivals so far, by its dual: max 2 Σ_a √(Σ_{v: a in v⊖v*} λ_v) − Σ λ_v g_v²."""
 
     def __init__(self, instance: Instance) -> None:
         self._instance = instance

@@ -22,7 +22,7 @@ STIFFNESS = 3
 
 
 class Challenger(Algorithm):
-    """A heuristic, so it certifies nothing. It learns the spreads from the values and needs no noise model."""
+    """A heuristic, so it certifies nothing. It learns the spreads from the values alone."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
