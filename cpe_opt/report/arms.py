@@ -11,21 +11,21 @@ from cpe_opt.report import style
 from cpe_opt.report.view import View
 from cpe_solvers.arrays import Integers
 
-MOST_NAMED = 40
+MOST_NAMED = 50
 # Past this the ranks go on a logarithmic axis, where the few arms at the top stay apart.
 _MOST_EVENLY_SPACED = 400
 
 
 def picture(view: View) -> style.Picture:
     count = len(view.arms)
-    return style.Picture(1.2 + 0.2 * max(count, 6) if count <= MOST_NAMED else 4.4, partial(_draw, view))
+    return style.Picture(max(2.6, 1.2 + 0.18 * count) if count <= MOST_NAMED else 4.4, partial(_draw, view))
 
 
 def _draw(view: View, figure: style.Canvas) -> None:
     named = len(view.arms) <= MOST_NAMED
     order = view.ranked(view.groups() if named else None)
     rank = np.argsort(order) + 1
-    estimates, samples = figure.subplots(1, 2, sharey=True, width_ratios=[2, 1])
+    estimates, samples = figure.subplots(1, 2, sharey=True, width_ratios=[2, 1], gridspec_kw={"wspace": 0.06})
     estimates.set_xlabel(view.estimate_title)
     estimates.locator_params(axis="x", nbins=4)
     samples.set_xlabel("Samples")
@@ -56,15 +56,19 @@ def _draw(view: View, figure: style.Canvas) -> None:
 
 
 def _draw_intervals(axes: Axes, view: View, rank: Integers) -> None:
-    """Wide intervals run off the edge, so as not to squeeze the estimates together."""
+    """Wide intervals run off the edge, with no cap, so as not to squeeze the estimates together."""
     if view.intervals is None:
         return
     seen = view.samples > 0
     least, most = view.estimate[seen].min(), view.estimate[seen].max()
     room = 0.4 * (most - least or abs(most) or 1)
-    low, high = np.clip(view.intervals[seen], least - room, most + room).T
+    low, high = ends = np.clip(view.intervals[seen], least - room, most + room).T
     colours = [style.COLOURS[standing] for standing in view.standing[seen]]
     axes.hlines(rank[seen], low, high, colors=colours, alpha=0.4, linewidth=2, zorder=1.5)
+    for end, true_end in zip(ends, view.intervals[seen].T, strict=True):
+        axes.scatter(
+            np.where(end == true_end, end, np.nan), rank[seen], 25, colours, marker="|", linewidths=0.8
+        )
     axes.set_xlim(max(axes.get_xlim()[0], least - room), min(axes.get_xlim()[1], most + room))
 
 

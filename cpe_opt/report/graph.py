@@ -12,10 +12,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import Normal, Stroke
 
 from cpe_opt.report import layout, style
 from cpe_opt.report.shading import Shading
-from cpe_opt.report.view import Standing, View, name
+from cpe_opt.report.view import View, name
 from cpe_opt.sets import Path, SpanningTree
 from cpe_opt.sets.edges import number_nodes
 from cpe_solvers.arrays import Integers, Vector
@@ -24,12 +25,9 @@ from cpe_solvers.errors import Error
 _MOST_NAMED_NODES = 30
 _MOST_DETAILED_EDGES = 150  # bowed apart where they share their ends, and given arrows
 _MOST_EDGES = 20_000  # besides the chosen ones
-_DASHES: dict[Standing, Any] = {
-    Standing.IN: "solid",
-    Standing.LEADING: (0, (2.2, 1.1)),
-    Standing.CONTENDING: (0, (2.2, 1.1)),
-    Standing.OUT: "solid",
-}
+_MOST_CASED = 500
+_CASING = "#f5a25d"  # light enough for any shade to show inside it
+_UNBROKEN = {"dash_offset": 0, "dash_list": None}
 
 
 def picture(
@@ -64,50 +62,40 @@ def _draw(view: View, shading: Shading, graph: _Graph, figure: style.Canvas) -> 
     axes = figure.subplots()
     axes.set_axis_off()
     shading.add_scale(figure, axes)
-    order = shading.lightest_first()
-    if len(order) > _MOST_EDGES:
-        order = order[-_MOST_EDGES:]
-        axes.set_title(f"The {_MOST_EDGES:,} darkest of {len(view.arms):,} edges, and the chosen", size=9)
-    widths = graph.pen * (0.9 + 1.6 * np.nan_to_num(shading.darkness))
-
-    handles = []
-    for standing, members in view.standings():
-        chosen, dashes = standing <= Standing.LEADING, _DASHES[standing]
-        arms = np.flatnonzero(members) if chosen else order[members[order]]
-        if chosen:  # a casing, inside which the edge keeps its shade
-            casing = max(3.6 * graph.pen, 0 if len(arms) > 300 else 2.4)
-            _add_lines(
-                axes, graph.curves[arms], colors=style.CHOSEN, lw=widths[arms] + casing, ls=_scaled(dashes)
-            )
+    drawn = shading.lightest_first()
+    if len(drawn) > _MOST_EDGES:
+        drawn = drawn[-_MOST_EDGES:]
+        axes.set_title(f"Of {len(view.arms):,} edges, the {_MOST_EDGES:,} darkest are shaded", size=9)
+    if view.chosen.sum() <= _MOST_CASED:
+        style.add_legend(figure, _draw_edges(axes, view, shading, graph, drawn))
+    else:  # too fine for dashes and casings: a chosen edge shows either its count or that it is chosen
         _add_lines(
-            axes,
-            graph.curves[arms],
-            colors=shading.colours[arms],
-            lw=widths[arms],
-            ls="solid" if chosen else dashes,
+            axes, graph.curves[drawn], colors=shading.colours[drawn], lw=graph.pen * (1 + 3 * shading.counts)
         )
-        colour, width = (style.CHOSEN, 4) if chosen else (style.OPEN, 1.2)
-        handles.append(
-            Line2D(
-                [],
-                [],
-                color=colour,
-                lw=width,
-                ls=_scaled(dashes) if chosen else dashes,
-                solid_capstyle="butt",
-                label=view.wording[standing],
-            )
-        )
-    style.add_legend(figure, handles)
+        if not shading.counts:
+            _add_lines(axes, graph.curves[view.chosen], colors=style.CHOSEN, lw=3 * graph.pen)
+            style.add_legend(figure, [Line2D([], [], color=style.CHOSEN, lw=3, label="chosen")])
     if graph.directed and graph.detailed:
-        _draw_arrows(axes, graph, np.where(view.chosen[:, None], (0.1, 0.15, 0.2, 1), shading.colours))
+        _draw_arrows(axes, graph, shading.colours)
     _draw_nodes(axes, graph)
     axes.margins(0.08)
 
 
-def _scaled(dashes: Any) -> Any:
-    """Dashes grow with the line's width, so a casing needs shorter ones."""
-    return dashes if dashes == "solid" else (0, (1.0, 0.5))
+def _draw_edges(axes: Axes, view: View, shading: Shading, graph: _Graph, drawn: Integers) -> list[Line2D]:
+    """Darker edges are thicker, open ones are dashed, and chosen ones have a casing. Returns the key."""
+    widths, key = graph.pen * (0.9 + 1.6 * np.nan_to_num(shading.darkness)), []
+    for standing, members in view.standings():
+        dashes: Any = (0, (2, 1.2)) if standing.is_open else "solid"
+        arms, casing = drawn[members[drawn]], []
+        if standing.is_chosen:
+            arms = np.flatnonzero(members)
+            _add_lines(axes, graph.curves[arms], colors=_CASING, lw=widths[arms] + max(3.6 * graph.pen, 2.4))
+            casing = [Stroke(linewidth=6, foreground=_CASING, dashes=_UNBROKEN, capstyle="butt"), Normal()]
+        _add_lines(axes, graph.curves[arms], colors=shading.colours[arms], lw=widths[arms], ls=dashes)
+        key.append(
+            Line2D([], [], color=style.OPEN, ls=dashes, path_effects=casing, label=view.wording[standing])
+        )
+    return key
 
 
 def _add_lines(axes: Axes, curves: Vector, **options: Any) -> None:
@@ -119,8 +107,14 @@ def _draw_arrows(axes: Axes, graph: _Graph, colours: Vector) -> None:
     """Past the middle of each edge, where two that cross do not share a place."""
     at, heading = graph.curves[:, 6], graph.curves[:, 7] - graph.curves[:, 5]
     heading /= np.maximum(np.hypot(*heading.T), 1e-300)[:, None]
-    head = {"headwidth": 5, "headlength": 6, "headaxislength": 5, "width": 0.017, "units": "inches"}
-    axes.quiver(*at.T, *heading.T, color=colours, angles="xy", pivot="mid", scale=10, zorder=3, **head)
+    head: dict[str, Any] = {
+        "headwidth": 5,
+        "headlength": 6,
+        "headaxislength": 5,
+        "width": 0.02,
+        "units": "inches",
+    }
+    axes.quiver(*at.T, *heading.T, color=colours, angles="xy", pivot="mid", scale=8.5, zorder=3, **head)
 
 
 def _draw_nodes(axes: Axes, graph: _Graph) -> None:

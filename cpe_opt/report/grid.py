@@ -7,9 +7,12 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
+from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
 
 from cpe_opt.report import style
 from cpe_opt.report.shading import Shading
@@ -38,17 +41,17 @@ class _Grid:
         self.column, self.columns = number_nodes(cell[1] for cell in cells)
         self.cell_width = _GRID_POINTS / len(self.columns)
         self.cell_height = min(float(np.clip(self.cell_width, 18, 34)), _GRID_POINTS / len(self.rows))
+        self.side = min(self.cell_width, self.cell_height)
         label = _CHARACTER_POINTS * max(len(name(column, _LONGEST_LABEL)) for column in self.columns)
         self.slanted = label > _GRID_POINTS / min(len(self.columns), _MOST_LABELS)
-        self.height = 1.3 + (len(self.rows) * self.cell_height + self.slanted * 0.7 * label) / 72
+        self.height = 1.45 + (len(self.rows) * self.cell_height + self.slanted * 0.7 * label) / 72
 
 
 def _draw(view: View, shading: Shading, grid: _Grid, figure: style.Canvas) -> None:
     axes = figure.subplots()
     shown = _fill_cells(axes, shading, grid)
     shading.add_scale(figure, axes)
-    side = min(grid.cell_width, grid.cell_height)
-    if roomy := side >= 11:
+    if roomy := grid.side >= 11:
         axes.hlines(np.arange(len(grid.rows)) + 0.5, -0.5, len(grid.columns), "white", linewidth=1.5)
         axes.vlines(np.arange(len(grid.columns)) + 0.5, -0.5, len(grid.rows), "white", linewidth=1.5)
         outlines = np.column_stack([grid.column, grid.row])[view.chosen, None] + _CORNERS
@@ -57,21 +60,30 @@ def _draw(view: View, shading: Shading, grid: _Grid, figure: style.Canvas) -> No
         )
     numbered = roomy and _write_values(axes, shading, grid, shown)
 
-    # Markers move to a corner to make way for numbers. Ruled-out arms go unmarked.
-    x = grid.column + numbered * (5.5 / grid.cell_width - 0.5)
-    y = grid.row + numbered * (5.5 / grid.cell_height - 0.5)
-    handles = []
-    for standing, members in view.standings():
-        if standing != Standing.OUT:
-            least = 1.5 if standing == Standing.CONTENDING else 3
-            size = 4.5 if numbered else float(np.clip(0.55 * side, least, 7))
-            handles.append(style.mark(axes, view, standing, x[members], y[members], size))
-    style.add_legend(figure, handles)
+    _mark_standings(figure, axes, view, grid, numbered)
 
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if grid.slanted else {}
     _label(axes.xaxis, grid.columns, **slant)
     _label(axes.yaxis, grid.rows)
     axes.set(xlim=(-0.5, len(grid.columns) - 0.5), ylim=(len(grid.rows) - 0.5, -0.5), frame_on=False)
+
+
+def _mark_standings(figure: style.Canvas, axes: Axes, view: View, grid: _Grid, numbered: bool) -> None:
+    """Of the arms not chosen, the commoner kind goes unmarked. Markers move aside for numbers."""
+    x = grid.column + numbered * (6.5 / grid.cell_width - 0.5)
+    y = grid.row + numbered * (6.5 / grid.cell_height - 0.5)
+    unmarked = max(Standing.OUT, Standing.CONTENDING, key=lambda standing: (view.standing == standing).sum())
+    handles: list[Artist] = []
+    for standing, members in view.standings():
+        if standing == unmarked:
+            handles.insert(0, Patch(color="none", label=f"unmarked: {view.wording[standing]}"))
+            continue
+        least = 4.5 if standing.is_chosen else 1.5
+        size = 5 if numbered else float(np.clip(0.45 * grid.side, least, 7))
+        handles.append(style.mark(axes, view, standing, x[members], y[members], size))
+        if size >= 4:  # a white rim, to stand out on dark cells
+            handles[-1].set_path_effects([withStroke(linewidth=size / 2, foreground="white")])
+    style.add_legend(figure, handles)
 
 
 def _fill_cells(axes: Axes, shading: Shading, grid: _Grid) -> Integers:

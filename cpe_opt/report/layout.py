@@ -25,7 +25,7 @@ def place_nodes(ends: Integers, count: int, left_and_right: tuple[int, int] | No
     if left_and_right is not None:
         left, right = left_and_right
         points = points * np.exp(-1j * np.angle(points[right] - points[left]))
-    return np.column_stack([points.real, points.imag])
+    return np.column_stack([points.real, points.imag]).astype(float)
 
 
 def _hops(links: object, sources: Integers) -> Vector:

@@ -15,7 +15,7 @@ from cpe_opt.study import wording
 from cpe_solvers.errors import Error
 
 MOST_ROWS = 5_000
-_MOST_CHIPS = 30
+_MOST_CHIPS = 24
 _SYMBOLS = "●○△×"  # by standing, as in the pictures
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
@@ -58,56 +58,53 @@ def render(view: View, title: str | None) -> str:
 
 
 def _answer(view: View) -> str:
-    best, is_open = view.result.best, np.isin(view.standing, (Standing.LEADING, Standing.CONTENDING))
-    body = _chips(view, np.flatnonzero(view.chosen)) if best else "<p>The empty set.</p>"
-    if not np.isnan(total := view.estimate[view.chosen].sum()):
-        body += f'<p class="note">Estimated total: {view.number_format(4)(total)}</p>'
-    if view.result.certified and is_open.any():
-        body += (
-            f'<p class="note">{is_open.sum():,} arms are still open: another choice among them '
-            "may be better, but not by more than the verdict says.</p>"
-        )
-    return _section("Best set" if view.result.certified else "Best set so far", body)
-
-
-def _chips(view: View, members: np.ndarray) -> str:
+    members = view.chosen_in_order()
     chips = [f"<li>{_symbol(view, arm)}{_label(view.arms[arm], 80)}</li>" for arm in members[:_MOST_CHIPS]]
     if len(members) > _MOST_CHIPS:
         chips.append(f'<li class="more">and {len(members) - _MOST_CHIPS:,} more</li>')
-    return f'<ul class="chips">{"".join(chips)}</ul>'
+    body = f'<ul class="chips">{"".join(chips)}</ul>' if members else "<p>The empty set.</p>"
+    if not np.isnan(total := view.estimate[members].sum()):
+        body += _note(f"Estimated total: {view.number_format(3)(total)}")
+    if view.result.certified and view.is_open.any():
+        body += _note(
+            f"Open arms: {view.is_open.sum():,}. Another choice among them may be better, "
+            "but not by more than the verdict says."
+        )
+    return _section("Best set" if view.result.certified else "Best set so far", body)
 
 
 def _basis(view: View) -> str:
     settings = view.settings
     names = ("delta", "tolerance", "budget", "max_cost")
     numbers = [f"{key} {value:,.10g}" for key in names if (value := getattr(settings, key))]
+    numbers.append(f"algorithm {settings.algorithm}")
     sentences = "".join(f"<li>{_text(sentence)}</li>" for sentence in view.result.assumptions)
-    return _section(
-        "What it assumes",
-        f'<ul>{sentences}</ul><p class="note">Samples: {_text(wording.effort(view.result))}.<br>'
-        f"Settings: {', '.join([f'algorithm {settings.algorithm}', *numbers])}.</p>",
-    )
+    facts = f"Samples: {wording.effort(view.result)}.<br>Settings: {', '.join(numbers)}."
+    return _section("What it assumes", f"<ul>{sentences}</ul>{_note(facts)}")
 
 
 def _pictures(view: View) -> Iterator[str]:
     if by_estimate := structure.picture(view, "estimate"):
-        yield _figure("The chosen set in its structure", by_estimate)
+        yield _figure("The chosen set", by_estimate)
         if view.samples.any() and (by_samples := structure.picture(view, "samples")):
             yield _figure("Where the samples went", by_samples)
     note = ""
     if view.intervals is not None and view.samples.any() and len(view.arms) <= arms.MOST_NAMED:
-        note = "Lines are intervals for single arms. The verdict is about whole sets, so it can hold while they overlap."
+        note = (
+            "Lines are intervals for single arms; one with no cap goes on past the edge. "
+            "The verdict is about whole sets, so it can hold while they overlap."
+        )
     yield _figure("Estimates and samples", arms.picture(view), note)
     if view.settings.delta is not None or len({point.open_arms for point in view.result.trace}) > 1:
         yield _figure("Progress", progress.picture(view))
 
 
 def _figure(heading: str, picture: style.Picture, note: str = "") -> str:
-    return _section(heading, svg.inline(picture, heading) + f'<p class="note">{note}</p>' * bool(note))
+    return _section(heading, svg.inline(picture, heading) + _note(note))
 
 
 def _table(view: View) -> str:
-    write, order = view.number_format(4), view.ranked(view.standing)
+    write, order = view.number_format(3), view.ranked(view.standing)
     heads = ["Arm", "State", "Estimate", "Samples", *["Interval"] * (view.intervals is not None)]
 
     def cells(arm: int) -> Iterator[str]:
@@ -119,12 +116,10 @@ def _table(view: View) -> str:
             yield " to ".join(map(write, view.intervals[arm]))
 
     rows = "".join(_row("td", cells(arm)) for arm in order[:MOST_ROWS])
-    body = f'<div class="scroll" tabindex="0"><table><thead>{_row("th", heads)}</thead><tbody>{rows}</tbody></table></div>'
+    table = f"<table><thead>{_row('th', heads)}</thead><tbody>{rows}</tbody></table>"
+    body = f'<div class="scroll" tabindex="0">{table}</div>'
     if len(order) > MOST_ROWS:
-        body += (
-            f'<p class="note">The first {MOST_ROWS:,} of {len(order):,} arms. '
-            "<code>Result.to_dataframe()</code> has them all.</p>"
-        )
+        body += _note(f"The first {MOST_ROWS:,} of {len(order):,} arms. Result.to_dataframe() has them all.")
     return _section("Arms", body, "wide")
 
 
@@ -136,9 +131,13 @@ def _section(heading: str, body: str, kind: str = "half") -> str:
     return f'<section class="{kind}">\n<h2>{heading}</h2>\n{body}\n</section>\n'
 
 
+def _note(text: str) -> str:
+    return f'<p class="note">{text}</p>' if text else ""
+
+
 def _symbol(view: View, arm: int) -> str:
     standing = Standing(view.standing[arm])
-    return f'<i class="{standing.name.lower()}">{_SYMBOLS[standing]}</i>'
+    return f'<i class="{standing.name.lower()}" title="{view.wording[standing]}">{_SYMBOLS[standing]}</i>'
 
 
 def _label(label: object, longest: int) -> str:

@@ -19,7 +19,7 @@ def picture(view: View) -> style.Picture:
 def _draw(view: View, figure: style.Canvas) -> None:
     rounds = [(point.samples, point.max_loss, point.open_arms) for point in view.result.trace]
     samples, losses, open_arms = np.array([(0, None, len(view.arms)), *rounds], dtype=float).T
-    loss_axes, open_axes = figure.subplots(2, sharex=True)
+    loss_axes, open_axes = figure.subplots(2, sharex=True, gridspec_kw={"hspace": 0.08})
     for axes in (loss_axes, open_axes):
         axes.grid(axis="y")
 

@@ -13,26 +13,26 @@ from cpe_opt.report.view import Shade, View
 from cpe_solvers.arrays import Vector
 from cpe_solvers.errors import Error
 
-_BLUES = mpl.colormaps["Blues"](np.linspace(0.14, 0.95, 256))
+_BLUES = mpl.colormaps["Blues"](np.linspace(0.17, 0.95, 256))
 
 
 class Shading:
     def __init__(self, view: View, shade: Shade) -> None:
         if shade not in ("estimate", "samples"):
             raise Error(f'shade must be "estimate" or "samples", not {shade!r}')
-        self._counts = shade == "samples"
-        self._title = "Samples" if self._counts else view.estimate_title
+        self.counts = shade == "samples"
+        self._title = "Samples" if self.counts else view.estimate_title
         self.values: Vector = np.where(
-            view.samples > 0, view.samples if self._counts else view.estimate, np.nan
+            view.samples > 0, view.samples if self.counts else view.estimate, np.nan
         )
-        self.write = _write_count if self._counts else view.number_format(2)
+        self.write = _write_count if self.counts else view.number_format(2)
 
         known = self.values[view.samples > 0]
         low, high = (known.min(), known.max()) if known.size else (0.0, 1.0)
-        low = 0.0 if self._counts else low
+        low = 0.0 if self.counts else low
         spare = (abs(high) or 1.0) / 10 if low == high else 0.0
         self._norm = Normalize(low - spare, high + spare)
-        self._reversed = not self._counts and view.settings.goal == "min"
+        self._reversed = not self.counts and view.settings.goal == "min"
         fraction = (self.values - low + spare) / (high - low + 2 * spare)
         # From 0 to 1; NaN for an arm with no data.
         self.darkness: Vector = 1 - fraction if self._reversed else fraction
@@ -50,7 +50,7 @@ class Shading:
             scale, ax=axes, location="top", shrink=0.7, aspect=30, pad=0.03, label=self._title
         )
         bar.ax.spines[:].set_visible(False)
-        if self._counts:
+        if self.counts:
             style.count_ticks(bar.ax.xaxis)
         else:
             bar.ax.locator_params(axis="x", nbins=5)

@@ -81,7 +81,9 @@ def paint(picture: Picture, figure: Canvas | None) -> Canvas:
 def mark(axes: Axes, view: View, standing: Standing, x: Any, y: Any, size: float) -> Artist:
     """Put the marker of a standing at each point."""
     (line,) = axes.plot(x, y, linestyle="", ms=size, mew=min(1.4, size / 4), **MARKERS[standing])
-    line.set(label=view.wording[standing], rasterized=len(x) > MOST_VECTOR_MARKS)
+    line.set(
+        clip_on=False, in_layout=False, label=view.wording[standing], rasterized=len(x) > MOST_VECTOR_MARKS
+    )
     return line
 
 
@@ -90,7 +92,7 @@ def add_legend(figure: Canvas, handles: Sequence[Artist]) -> None:
     legend = figure.legend(
         handles=handles[::-1],
         loc="outside lower center",
-        ncols=4,
+        ncols=4 if sum(len(str(handle.get_label())) for handle in handles) < 54 else 2,
         columnspacing=1,
         handletextpad=0.4,
         handlelength=1.4,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from cpe_opt.sets import Limited, PerGroup
+from cpe_opt.sets import Limited, Path, PerGroup
 from cpe_opt.study import Result, Study
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.errors import Error
@@ -24,6 +25,14 @@ class Standing(IntEnum):
     LEADING = 1
     CONTENDING = 2
     OUT = 3
+
+    @property
+    def is_chosen(self) -> bool:
+        return self in (Standing.IN, Standing.LEADING)
+
+    @property
+    def is_open(self) -> bool:
+        return self in (Standing.LEADING, Standing.CONTENDING)
 
 
 _WITH_DELTA = ("chosen, settled", "chosen, open", "not chosen, open", "ruled out")
@@ -49,9 +58,11 @@ class View:
 
         # Without delta nothing is proven, so settled arms must not be told from open ones.
         certifies = self.settings.delta is not None
-        is_open = (table["state"] == "open").to_numpy() & certifies
+        self.is_open: Mask = (table["state"] == "open").to_numpy() & certifies
         self.wording = _WITH_DELTA if certifies else _WITHOUT_DELTA
-        self.standing: Integers = np.where(self.chosen, Standing.IN + is_open, Standing.OUT - is_open)
+        self.standing: Integers = np.where(
+            self.chosen, Standing.IN + self.is_open, Standing.OUT - self.is_open
+        )
 
     @property
     def estimate_title(self) -> str:
@@ -62,6 +73,23 @@ class View:
         for standing in reversed(Standing):
             if (members := self.standing == standing).any():
                 yield standing, members
+
+    def chosen_in_order(self) -> list[int]:
+        """A path's edges from its source to its target, and any other set's arms in arm order."""
+        members: list[int] = np.flatnonzero(self.chosen).tolist()
+        if not isinstance(self.sets, Path):
+            return members
+        touching = defaultdict(set)
+        for arm in members:
+            for node in self.sets.edges[self.arms[arm]]:
+                touching[node].add(arm)
+        walk: list[int] = []
+        here = self.sets.source
+        while here != self.sets.target:
+            (arm,) = touching[here].difference(walk[-1:])
+            (here,) = set(self.sets.edges[self.arms[arm]]) - {here}
+            walk.append(arm)
+        return walk
 
     def groups(self) -> Integers:
         """Each arm's group by number; all 0 for a set without groups."""
@@ -76,23 +104,25 @@ class View:
         return np.lexsort((self.standing, worse) if within is None else (self.standing, worse, within))
 
     def number_format(self, digits: int) -> Callable[[float], str]:
-        """Writes estimates with `digits` figures, and more if all share their leading ones."""
+        """Writes all estimates to one decimal place: that which gives their spread `digits` figures."""
         known = self.estimate[np.isfinite(self.estimate)]
-        if known.size and (spread := np.ptp(known)) > 0:
-            digits += min(12, max(0, int(math.log10(np.abs(known).max() / spread))))
-
-        def write(value: float) -> str:
-            if math.isnan(value):
-                return ""
-            text = f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e15 else f"{value:,.{digits}g}"
-            return text.replace("-", "−").replace("inf", "∞")
-
-        return write
+        # The nearer half sets the place, so that a few outliers do not round the rest to nothing.
+        offsets = np.abs(known - np.median(known)) if known.size else np.zeros(1)
+        largest = np.abs(known).max(initial=0)
+        spread = max(4 * np.median(offsets) or offsets.max() or largest or 1, 1e-11 * largest)
+        places = max(0, digits - math.ceil(math.log10(spread) - 0.3))
+        figures = digits + max(0, int(math.log10(max(largest / spread, 1))))
+        form = f"z,.{places}f" if places <= 7 and largest < 1e15 else f"z.{figures}g"
+        return lambda value: (
+            "" if math.isnan(value) else f"{value:{form}}".replace("-", "−").replace("inf", "∞")
+        )
 
 
 def name(label: object, longest: int = 1000) -> str:
     """A label on one line, with its middle cut out if it is long: names often share a start or an end."""
-    text = " · ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+    text = str(label)
+    if isinstance(label, tuple) and any(isinstance(part, str | tuple) for part in label):
+        text = " · ".join(map(str, label))
     if len(text) > longest:
         text = f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
     return printable(text)
