@@ -16,7 +16,7 @@ class Terms:
     """A bet's terms, fixed before its first round."""
 
     delta: float
-    generation: float
+    age: float  # about how many samples each open arm had when it opened
     aim: float  # the gap per arm that its stakes are sized to show
     charge: float  # c, for each arm on which two sets differ
     flat_charge: float  # c₀
@@ -30,7 +30,7 @@ def to_notes(opened: list[Terms]) -> Notes:
     rows = [
         (
             terms.delta,
-            terms.generation,
+            terms.age,
             terms.aim,
             terms.charge,
             terms.flat_charge,
@@ -45,8 +45,8 @@ def to_notes(opened: list[Terms]) -> Notes:
 def from_notes(notes: Notes) -> list[Terms]:
     favourites = iter(notes.get("favourites", ()))
     return [
-        Terms(delta, generation, aim, charge, flat_charge, next(favourites) if has_favourite else None)
-        for delta, generation, aim, charge, flat_charge, has_favourite in np.asarray(
+        Terms(delta, age, aim, charge, flat_charge, next(favourites) if has_favourite else None)
+        for delta, age, aim, charge, flat_charge, has_favourite in np.asarray(
             notes.get("terms", ())
         ).tolist()
     ]
@@ -56,8 +56,8 @@ class Book:
     """The live bets, a row each. Only the columns of open arms are kept up."""
 
     def __init__(self, arm_count: int) -> None:
-        self.terms: list[Terms] = []
-        self.spent = 0.0  # delta committed to all bets, closed ones included
+        self.live: list[Terms] = []
+        self.past: list[Terms] = []  # every bet ever opened, since its delta is spent for good
         self._staked = np.zeros(0)
         self._sums = np.zeros((0, arm_count))
         self._penalties = np.zeros((0, arm_count))
@@ -65,15 +65,15 @@ class Book:
     def open(self, opened: list[Terms]) -> None:
         if opened:
             blank = np.zeros((len(opened), self._sums.shape[1]))
-            self.terms += opened
-            self.spent += sum(terms.delta for terms in opened)
+            self.live += opened
+            self.past += opened
             self._staked = np.concatenate([self._staked, blank[:, 0]])
             self._sums = np.concatenate([self._sums, blank])
             self._penalties = np.concatenate([self._penalties, blank])
 
     def keep(self, live: Mask) -> None:
         if not live.all():
-            self.terms = [terms for terms, kept in zip(self.terms, live, strict=True) if kept]
+            self.live = [terms for terms, kept in zip(self.live, live, strict=True) if kept]
             self._staked, self._sums, self._penalties = (
                 self._staked[live],
                 self._sums[live],
@@ -89,7 +89,7 @@ class Book:
 
     def regions(self, is_open: Mask, penalty_scale: Vector, rounding: float) -> list[Region]:
         """Each bet's region. `rounding` is the relative error that the sums may have gathered."""
-        charges = np.array([terms.charge for terms in self.terms])[:, None]
+        charges = np.array([terms.charge for terms in self.live])[:, None]
         scale = np.zeros(len(is_open))
         scale[is_open] = penalty_scale
         centres = self._sums * is_open / self._staked[:, None]
@@ -98,6 +98,6 @@ class Book:
         return [
             Region(centre, radius, terms.flat_charge / staked)
             for centre, radius, terms, staked in zip(
-                centres, radii, self.terms, self._staked.tolist(), strict=True
+                centres, radii, self.live, self._staked.tolist(), strict=True
             )
         ]

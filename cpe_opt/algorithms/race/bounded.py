@@ -7,21 +7,20 @@ import numpy as np
 from cpe_opt.algorithms.race.evidence import Evidence
 from cpe_opt.algorithms.tally import Tally
 from cpe_opt.noise import Range
-from cpe_solvers.arrays import Integers, Mask, Vector
+from cpe_solvers.arrays import Integers, Vector
 
-# Guesses of mean and variance count this much of a value at each end of the range.
+# Guesses count this much of a value at the end of the range that would hurt, since it may yet come.
 PRIOR_WEIGHT = 0.25
 # The most logarithms to hold in memory at once.
 CHUNK = 1 << 18
 
 
-def cushion(stake: Vector, height: Vector, variance: Vector) -> Vector:
-    """The t that makes the most of `log_payoff`, for values with this variance and mean height.
+def cushion(stake: Vector, height: Vector, square: Vector) -> Vector:
+    """The t that makes the most of `log_payoff`, for heights with this mean and mean square.
 
     Exact if the values take two levels, one of them 0, which is the worst case. Any t > 0 is valid.
     """
-    square = variance + height**2
-    at_zero = np.divide(variance, square, out=np.ones_like(square), where=square > 0)
+    at_zero = np.maximum(1 - np.divide(height**2, square, out=np.zeros_like(square), where=square > 0), 0)
     level = stake * np.divide(square, height, out=np.zeros_like(square), where=height > 0)
     best: Vector = (1 - level + np.sqrt((1 - level) ** 2 + 4 * at_zero * level)) / 2
     return np.maximum(best, 1e-12)
@@ -46,13 +45,15 @@ class BoundedEvidence(Evidence):
     ) -> tuple[Vector, Vector]:
         low, high = self._range.low[arms], self._range.high[arms]
         starts = counts.cumsum() - counts
-        mean, variance = self._moments(arms)
+        before, seen = self.tally.counts[arms], self._mean_heights(arms)
         heights = np.stack([values - low.repeat(counts), high.repeat(counts) - values])
         sure: Vector = np.zeros((2, len(arms)))
         if self._pool_sizes is not None:
             heights, sure = self._discount_pools(arms, counts, heights, self._pool_sizes[arms])
         per_value = (stakes[:, None] / counts)[:, None, :]
-        cushions = cushion(per_value * self._unseen(arms), np.stack([mean - low, high - mean]), variance)
+        weight = before + PRIOR_WEIGHT
+        squares = (self.tally.squares[arms] + before * seen**2) / weight
+        cushions = cushion(per_value * self._unseen(arms), seen * before / weight, squares)
         payoffs = per_value * sure
         step = max(CHUNK // heights.size, 1)
         for first in range(0, len(stakes), step):
@@ -69,13 +70,10 @@ class BoundedEvidence(Evidence):
         return np.ones(len(arms))
 
     def variance(self, arms: Integers) -> Vector:
-        return self._moments(arms)[1] * self._unseen(arms) ** 2
+        return self.tally.squares[arms] / np.maximum(self.tally.counts[arms], 1) * self._unseen(arms) ** 2
 
-    def reach(self, arms: Integers, leading: Mask) -> Vector:
-        # The leader's arms need a bound from below, and the others one from above.
-        mean = self._moments(arms)[0]
-        room = np.where(leading, mean - self._range.low[arms], self._range.high[arms] - mean)
-        return room * self._unseen(arms)
+    def reach(self, arms: Integers) -> Vector:
+        return self._mean_heights(arms) * self._unseen(arms)
 
     def certain_means(self) -> Range | None:
         """The means of finite pools if all unseen items were lowest, or all highest."""
@@ -90,23 +88,20 @@ class BoundedEvidence(Evidence):
             return np.ones(len(arms))
         return 1 - self.tally.counts[arms] / self._pool_sizes[arms]
 
-    def _moments(self, arms: Integers) -> tuple[Vector, Vector]:
+    def _mean_heights(self, arms: Integers) -> Vector:
+        """The mean so far above `low` and below `high`, as two rows."""
         low, high = self._range.low[arms], self._range.high[arms]
-        counts, seen = self.tally.counts[arms], self.tally.means[arms]
-        weight = counts + 2 * PRIOR_WEIGHT
-        middle = (low + high) / 2
-        mean = np.clip(middle + (seen - middle) * (counts / weight), low, high)
-        ends = PRIOR_WEIGHT * ((mean - low) ** 2 + (high - mean) ** 2)
-        return mean, (self.tally.squares[arms] + counts * (seen - mean) ** 2 + ends) / weight
+        means = np.where(self.tally.counts[arms] > 0, self.tally.means[arms], (low + high) / 2)
+        return np.maximum(np.stack([means - low, high - means]), 0)
 
     def _discount_pools(
         self, arms: Integers, counts: Integers, heights: Vector, sizes: Integers
     ) -> tuple[Vector, Vector]:
         """Split each Y = f·Z + (the earlier heights)/N, whose mean is the pool's, into f·Z and a sure total."""
         starts = counts.cumsum() - counts
-        before, seen = self.tally.counts[arms], self.tally.means[arms]
+        before = self.tally.counts[arms]
         in_round = np.arange(heights.shape[1]) - starts.repeat(counts)
-        earlier = before * np.stack([seen - self._range.low[arms], self._range.high[arms] - seen])
+        earlier = before * self._mean_heights(arms)
         later_values = counts.repeat(counts) - 1 - in_round
         sure = (counts * earlier + np.add.reduceat(heights * later_values, starts, axis=1)) / sizes
         return heights * (1 - (before.repeat(counts) + in_round) / sizes.repeat(counts)), sure

@@ -8,7 +8,7 @@ import numpy as np
 
 from cpe_opt.algorithms.tally import Tally
 from cpe_opt.noise import Range
-from cpe_solvers.arrays import Integers, Mask, Vector
+from cpe_solvers.arrays import Integers, Vector
 
 
 class Evidence(ABC):
@@ -20,6 +20,8 @@ class Evidence(ABC):
 
     # The share of delta that the model spends on itself.
     delta_share = 0.0
+    # How many values of each arm it needs before stakes can be sized.
+    warm_up = 0
 
     def __init__(self, tally: Tally) -> None:
         self.tally = tally
@@ -38,9 +40,12 @@ class Evidence(ABC):
     def variance(self, arms: Integers) -> Vector:
         """A guess of the variance that one more value adds."""
 
-    def reach(self, arms: Integers, leading: Mask) -> Vector:
-        """For each arm, the stake per value stays below about 1 over this; 0 if it is free."""
-        return np.zeros(len(arms))
+    def reach(self, arms: Integers) -> Vector:
+        """How far below (first row) and above (second) its mean an arm's value can be, if that limits stakes.
+
+        A stake per value of more than 1 over the reach draws a steep penalty on that side.
+        """
+        return np.zeros((2, len(arms)))
 
     def objection(self, arms: Integers) -> tuple[int, str] | None:
         """An arm whose values plainly contradict the model, and how."""

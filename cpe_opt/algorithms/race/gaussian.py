@@ -53,6 +53,7 @@ class NormalEvidence(Evidence):
     """Gaussian values of unknown variance, bounded at all times and for all arms."""
 
     delta_share = 0.2
+    warm_up = 4
 
     def __init__(self, tally: Tally, delta: float) -> None:
         super().__init__(tally)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from itertools import compress
+
 import numpy as np
 
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
-from cpe_opt.algorithms.race import bets, referee
+from cpe_opt.algorithms.race import allocation, bets, referee
 from cpe_opt.algorithms.race.bounded import BoundedEvidence
 from cpe_opt.algorithms.race.evidence import Evidence
+from cpe_opt.algorithms.race.forecast import Forecast
 from cpe_opt.algorithms.race.gaussian import NormalEvidence, SubGaussianEvidence
 from cpe_opt.algorithms.race.outlook import Outlook
-from cpe_opt.algorithms.race.planner import Planner
+from cpe_opt.algorithms.race.staking import Staking
 from cpe_solvers.arrays import OPEN, Face, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.region import Region
@@ -27,7 +30,7 @@ class Race(Algorithm):
         self.delta = needs.delta(task, "race")
         self.evidence = self._choose_evidence()
         self.book = bets.Book(len(task.sets.arms))
-        self.planner = Planner(task, self.oracle, self.tally, self.evidence, self.book)
+        self._load = np.ones(len(task.sets.arms))
         self._last_outlook: tuple[int, Outlook] | None = None
         self._worth = 0.0
 
@@ -35,11 +38,26 @@ class Race(Algorithm):
         outlook = self._outlook()
         if self._exhausted()[outlook.arms].all():
             return None
-        return self.planner.plan(outlook, self._rng)
+        task, forecast = self.task, Forecast(outlook, self.evidence, self.task.pool_sizes)
+        load = self._load[outlook.arms]
+        if self.round:
+            load = allocation.loads(outlook, forecast, task.tolerance, load)
+        spent = int(self.tally.counts.sum()), 0.0 if task.price is None else float(task.price @ self.tally.counts)
+        counts = allocation.sample_counts(task, outlook, forecast, load, self.round, spent)
+        staking = Staking(task, self.oracle, outlook, forecast, load, counts)
+        kept = staking.still_useful(self.book.live)
+        live, opened = list(compress(self.book.live, kept)), []
+        if self.round or not self.evidence.warm_up:
+            opened = staking.new_bets(self.book.past, live, self.delta * (1 - self.evidence.delta_share))
+        else:
+            counts = np.maximum(counts, self.evidence.warm_up)
+        drawn = counts > 0
+        notes = {"stakes": staking.stakes(live + opened), "kept": kept, "load": load[drawn]}
+        return Plan(outlook.arms[drawn], counts[drawn], {**notes, **bets.to_notes(opened)})
 
     def absorb(self, plan: Plan, values: Vector) -> None:
         stakes = plan.notes["stakes"]
-        self.planner.absorb(plan)
+        self._load[plan.arms] = plan.notes["load"]
         self.book.keep(plan.notes["kept"])
         self.book.open(bets.from_notes(plan.notes))
         self.book.add_stakes(stakes)
@@ -127,7 +145,7 @@ class Race(Algorithm):
         scale = self.evidence.penalty_scale(np.flatnonzero(fixed == OPEN))
         if np.isfinite(scale).all():
             regions = self.book.regions(fixed == OPEN, scale, relative_error(self.round))
-            claims += [referee.Claim(r, t.favourite) for r, t in zip(regions, self.book.terms, strict=True)]
+            claims += [referee.Claim(r, t.favourite) for r, t in zip(regions, self.book.live, strict=True)]
         return claims
 
     def _test(self, region: Region, fixed: Face) -> Decision:

@@ -1,0 +1,49 @@
+"""How noisy each open arm is likely to be. Like the outlook, it only steers the run."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cpe_opt.algorithms.race.evidence import Evidence
+from cpe_opt.algorithms.race.outlook import Outlook
+from cpe_solvers.arrays import Integers, Vector
+
+# Roughly the log-odds that a bet must reach: the log of 1/delta and its charges. It only sets scales.
+LOG_ODDS = 8.0
+# A value at the end of the range may yet come, so the variance counts this much of one.
+UNSEEN_EXTREME = 0.25
+# An arm may still change sides while its gap is within this many standard errors.
+CONTESTED = 2.0
+RANGE_ERROR = 0.15
+
+
+class Forecast:
+    """Vectors hold one entry for each open arm."""
+
+    def __init__(self, outlook: Outlook, evidence: Evidence, pool_sizes: Integers | None) -> None:
+        arms = outlook.arms
+        self.seen: Integers = evidence.tally.counts[arms]
+        self.left: Vector = np.full(len(arms), np.inf)
+        counts = np.maximum(self.seen, 1.0)
+        # Variances of pools carry the square of the unseen share; a mean's error carries it once.
+        worth = counts
+        if pool_sizes is not None:
+            self.left = (pool_sizes[arms] - self.seen).astype(float)
+            worth = counts * np.maximum(self.left, 1) / pool_sizes[arms]
+
+        # The leader's arms need bounds from below, the others from above, and contested arms both.
+        below, above = evidence.reach(arms)
+        spread, reach = evidence.variance(arms), np.where(outlook.leading, below, above)
+        if reach.any() or above.any() or below.any():
+            errors = (spread + UNSEEN_EXTREME * reach**2 / counts) / worth
+            contested = outlook.gaps <= CONTESTED * np.sqrt(outlook.over_challengers(errors))
+            reach = np.where(contested, np.maximum(below, above), reach)
+        self.reach: Vector = reach
+
+        variance = spread + UNSEEN_EXTREME * reach**2 / counts
+        self.variance: Vector = np.maximum(variance, 1e-12 * variance.max() or 1.0)
+        # The squared standard error of each mean, and of each gap to a challenger.
+        self.errors: Vector = self.variance / worth
+        self.gap_errors: Vector = outlook.over_challengers(self.errors)
+        # What the range adds to an arm's radius, put as a squared standard error too.
+        self.range_errors: Vector = RANGE_ERROR * LOG_ODDS * (reach / worth) ** 2
