@@ -118,12 +118,12 @@ def compare(
             oracle, began = Oracle(item.sets), perf_counter()
             decisions[name] = test.decide(oracle, item.query)
             work[name] = {"seconds": perf_counter() - began, **_counts(oracle.stats)}
-        for name, tally in cross_check(item, decisions).items():
+        for name, tally in _cross_check(item, decisions).items():
             rows.append({"solver": name, "queries": 1, **work[name], **tally})
     return pd.DataFrame(rows).groupby("solver", sort=False).sum()
 
 
-def cross_check(item: RecordedQuery, decisions: Mapping[str, Decision]) -> dict[str, dict[str, int]]:
+def _cross_check(item: RecordedQuery, decisions: Mapping[str, Decision]) -> dict[str, dict[str, int]]:
     """Count each solver's verdicts on one query, and hold its NOs against every solver's verified sets."""
     is_open = item.query.fixed == OPEN
     inquiry = Inquiry(Oracle(item.sets), item.query)
