@@ -56,12 +56,14 @@ class History:
         """How many fresh values each arm's stream has before a position."""
         if not len(self.values):
             return positions
-        return positions - (self._places.searchsorted(arms * _STRIDE + positions) - self._first[arms])
+        earlier: Integers = self._places.searchsorted(arms * _STRIDE + positions) - self._first[arms]
+        return positions - earlier
 
     def reach(self, fresh: Integers) -> Integers:
         """How far each arm's stream runs without a gap, given its first `fresh` fresh values."""
         keys = np.arange(len(fresh)) * _STRIDE + fresh
-        return fresh + self._fresh_needed.searchsorted(keys, side="right") - self._first
+        earlier: Integers = self._fresh_needed.searchsorted(keys, side="right") - self._first
+        return fresh + earlier
 
     def merge(self, arms: Integers, starts: Integers, counts: Integers, fresh: Vector) -> Vector:
         """A stretch of each arm's stream, arm after arm, given the fresh values in those stretches."""

@@ -38,7 +38,8 @@ def intervals(tally: Tally, noise: ArmNoise, delta: float, pool_sizes: Integers 
 
 def _hoeffding(sigma: Vector, n: Vector, chance: Vector) -> Vector:
     """For sub-Gaussian values; within a range it also holds without replacement."""
-    return sigma * np.sqrt(2 * np.log(2 / chance) / n)
+    radius: Vector = sigma * np.sqrt(2 * np.log(2 / chance) / n)
+    return radius
 
 
 def _bernstein(variance: Vector, width: Vector, n: Vector, chance: Vector) -> Vector:

@@ -35,7 +35,7 @@ class Pools:
 
     def order(self, arm: int) -> NDArray[np.int32]:
         """The indices of an arm's items in the order of its visits."""
-        # NumPy keeps raw streams the same in every release, but not its shuffles; stored studies rely on this.
+        # Stored studies need the same order in every NumPy release: raw streams are stable, shuffles not.
         stream = np.random.PCG64(np.random.SeedSequence(self._seed, spawn_key=(arm,)))
         return np.argsort(stream.random_raw(len(self.items[arm])), kind="stable").astype(np.int32)
 

@@ -7,4 +7,5 @@ from cpe_solvers.arrays import Integers
 
 def joined_ranges(starts: Integers, counts: Integers) -> Integers:
     """`range(start, start + count)` for each pair, end to end."""
-    return np.arange(counts.sum(), dtype=np.int64) + (starts - (counts.cumsum() - counts)).repeat(counts)
+    shifts: Integers = (starts - (counts.cumsum() - counts)).repeat(counts)
+    return np.arange(len(shifts)) + shifts

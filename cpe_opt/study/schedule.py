@@ -67,4 +67,5 @@ def ahead(
 
 def fair_share(needs: Integers, share: float) -> Integers:
     """That share of each need, rounded so that the total is that share too."""
-    return np.diff(np.floor(needs.cumsum() * share + 1e-9).astype(np.int64), prepend=0)
+    totals: Integers = np.floor(needs.cumsum() * share + 1e-9).astype(np.int64)
+    return np.diff(totals, prepend=0)

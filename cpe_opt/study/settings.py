@@ -114,7 +114,7 @@ class Settings:
 
 def real_number(given: Any, name: str, least: float = -LARGEST_VALUE) -> float:
     """`given` as a finite float, or an error about the setting called `name`."""
-    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not abs(given) <= LARGEST_VALUE:
+    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not _is_finite(given):
         raise Error(f"{name} must be a finite number, not {given!r}")
     if given < least:
         raise Error(f"{name} must be at least {least:g}, not {given}")
@@ -128,6 +128,10 @@ def whole_number(given: Any, name: str, least: int, most: float = LARGEST_COUNT)
     if given > most:
         raise Error(f"{name} must be at most {most:,}, not {given}")
     return int(given)
+
+
+def _is_finite(number: Any) -> bool:
+    return bool(abs(number) <= LARGEST_VALUE)
 
 
 def _unlimited(limit: Any) -> bool:

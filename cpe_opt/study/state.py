@@ -164,7 +164,7 @@ class State:
             self._ahead = Queue(issued, ahead(plan.arms, plan.counts, current.ends, stock, cap))
 
     def _affordable_part(self, current: Round) -> Iterator[tuple[int, int]]:
-        """Marks for a round that the limits will cut, so that its first batches do not take all that is left."""
+        """Marks for a round that the limits will cut, so that its first batches do not take all."""
         arms, ledger, settings, price = current.plan.arms, self.ledger, self.settings, self.problem.price
         fits = settings.budget is None or ledger.reserved + int(current.plan.counts.sum()) <= settings.budget
         if fits and settings.max_cost is None:

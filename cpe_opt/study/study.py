@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -17,6 +16,7 @@ from cpe_opt.queries import RecordedQuery
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.errors import ClosedTrialError, TrialError
 from cpe_opt.study.facts import Asked, Failed, Told, Updated
+from cpe_opt.study.forecast import forecast
 from cpe_opt.study.ledger import PENDING, REPLACED
 from cpe_opt.study.observations import observations
 from cpe_opt.study.opening import open_stored, start
@@ -257,9 +257,7 @@ class Study:
     def result(self) -> Result:
         """The best answer so far."""
         with self._journal.lock:
-            if self._journal.state.rounds.absorbed:  # a solver was interrupted
-                self._advance()
-            return summarise(self._current(), self)
+            return summarise(self._settled(), self)
 
     def observations(self) -> pd.DataFrame:
         """A row per value: id (missing for history), arm, item if there are items, value and failed.
@@ -270,11 +268,13 @@ class Study:
             return observations(self._current())
 
     def plan(self, tolerances: Iterable[float] | None = None) -> pd.DataFrame:
-        """About how many more samples a certificate would take: a row per tolerance."""
-        from cpe_opt.study.forecast import forecast
+        """About how many more samples a certificate would take: a row per tolerance.
 
+        `more_samples` and `more_cost` are medians over simulated continuations, and `low` to `high` holds
+        most of them. Infinite means that no end was in sight, as with a tie and no tolerance.
+        """
         with self._journal.lock:
-            return forecast(self._current(), tolerances)
+            return forecast(self._settled(), tolerances)
 
     def close(self) -> None:
         """Let go of the file. Nothing is lost without this."""
@@ -289,6 +289,10 @@ class Study:
     def _current(self) -> State:
         with self._journal.reading:
             return self._journal.state
+
+    def _settled(self) -> State:
+        """The current state, after finishing a round in which a solver was interrupted."""
+        return self._advance() if self._journal.state.rounds.absorbed else self._current()
 
     def _advance(self) -> State:
         """Make the algorithm's choices. The file is not locked meanwhile, and the first one stored counts."""
@@ -305,7 +309,7 @@ class Study:
 
 
 def _known(state: State, id: Any) -> int:
-    if isinstance(id, bool) or not isinstance(id, numbers.Integral) or not 0 <= id < len(state.ledger.arms):
+    if isinstance(id, bool) or not isinstance(id, int | np.integer) or not 0 <= id < len(state.ledger.arms):
         raise Error(f"no trial has the id {id!r}")
     return int(id)
 

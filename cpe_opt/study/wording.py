@@ -88,11 +88,11 @@ def summary(result: Result) -> list[tuple[str, str]]:
 
 def _noise_assumption(noise: Noise) -> str:
     match noise:
-        case Bounded(low=int(low) | float(low), high=int(high) | float(high)):
+        case Bounded(low=int() | float() as low, high=int() | float() as high):
             return f"Every value lies between {low:.15g} and {high:.15g}."
         case Bounded():
             return "Every value lies within its arm's stated bounds."
-        case SubGaussian(sigma=int(sigma) | float(sigma)):
+        case SubGaussian(sigma=int() | float() as sigma):
             return f"The noise has tails no heavier than a Gaussian's with standard deviation {sigma:g}."
         case SubGaussian():
             return "The noise has tails no heavier than a Gaussian's with its arm's stated sigma."

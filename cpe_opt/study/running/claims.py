@@ -22,7 +22,7 @@ _boards: dict[tuple[int, Path | None, str], _Board] = {}
 
 
 class _Board:
-    """This process's claims on a study: a lock on byte 1 + id of an empty file, which dies with the process."""
+    """This process's claims: each a lock on byte 1 + id of an empty file, which dies with the process."""
 
     def __init__(self, path: Path | None) -> None:
         self.runs = 0

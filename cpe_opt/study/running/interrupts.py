@@ -8,7 +8,7 @@ from typing import Self
 
 
 class Interrupts:
-    """Notes a reason to stop. While `armed`, it also raises KeyboardInterrupt; a second Ctrl-C always does."""
+    """Notes a reason to stop. Raises KeyboardInterrupt only while `armed`, or on a second Ctrl-C."""
 
     def __init__(self, timeout: float | None) -> None:
         self.reason: str | None = "timeout" if timeout == 0 else None

@@ -18,7 +18,8 @@ APPLICATION_ID = int.from_bytes(b"CPEO")
 _LOCK_WAIT_SECONDS = 120
 _ROWS_AT_ONCE = 256  # so that a long read does not keep writers waiting
 _SCHEMA = """CREATE TABLE facts (
-    seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, head TEXT NOT NULL, body BLOB NOT NULL, checksum INTEGER NOT NULL
+    seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, head TEXT NOT NULL, body BLOB NOT NULL,
+    checksum INTEGER NOT NULL
 )"""
 _IDENTITY = """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
     FROM pragma_application_id, pragma_user_version"""
@@ -42,7 +43,7 @@ class Row(NamedTuple):
 class Database:
     """Reads each row once and in order, and appends rows inside a transaction.
 
-    It keeps SQLite's rollback journal: unlike a write-ahead log, that leaves every committed row in the one file.
+    SQLite's rollback journal, unlike a write-ahead log, leaves every committed row in the one file.
     """
 
     def __init__(self, path: Path, create: bool) -> None:
