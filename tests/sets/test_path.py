@@ -45,6 +45,18 @@ def test_bounds_hold_without_listing(kind, work, no_listing, monkeypatch):
         brute.fuzz(sets, family, rng, 6)
 
 
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_a_thorough_twin_is_exact_where_walks_are_not(kind, no_listing, monkeypatch):
+    monkeypatch.setattr(journey, "MOST_NEGATIVE", -1)
+    loose = 0
+    for sets, family, rng in random_graphs(kind, 25):
+        weights, face = rng.random(len(sets.arms)), whole_face(len(sets.arms))
+        brute.check_oracle(sets.thorough(), brute.as_matrix(sets, family), weights, face)
+        assert sets.thorough().search(weights, face).excess < 1e-12
+        loose += sets.search(weights, face).excess > 0
+    assert loose
+
+
 def test_margins_are_exact_for_undirected_lengths(no_listing):
     for sets, family, rng in random_graphs("undirected", 80):
         lengths = rng.exponential(size=len(sets.arms)).round(rng.choice([0, 8]))

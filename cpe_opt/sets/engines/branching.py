@@ -58,7 +58,7 @@ def level(weights: Vector, fixed: Face, common_size: int | None) -> Vector:
     return weights - np.clip(0.0, open_weights.min(), open_weights.max())
 
 
-def is_exact(best: Optimum, weights: Vector, fixed: Face) -> bool:
+def is_exact(best: Optimum | Margins, weights: Vector, fixed: Face) -> bool:
     """Whether the excess is no more than rounding."""
     return best.excess <= 4 * rounding_allowance(weights, fixed)
 

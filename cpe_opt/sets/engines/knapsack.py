@@ -80,7 +80,7 @@ class Knapsack:
                     )  # over the sets outside the core
                     reach = np.where(fixed == OPEN, np.where(found.chosen, without, within), -np.inf)
                     answer = widen(found, lead, total - reach)
-                    if is_exact(Optimum(answer.chosen, answer.excess), weights, fixed):
+                    if is_exact(answer, weights, fixed):
                         break
         if answer is None:
             raise TooManyChoices

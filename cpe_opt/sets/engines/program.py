@@ -24,7 +24,7 @@ MOST_LISTED = 4_096
 # Nodes before CP-SAT is asked, its deterministic seconds, and nodes after it. `maximize` gets more of those.
 FIRST_NODES, EFFORT, LAST_NODES, THOROUGH = 60, 0.5, 2_000, 100
 CUT_ROUNDS = 50
-# How far from whole an LP's value may be, and how far a row with a continuous column may be missed.
+# The share of its terms by which a row with a continuous column may be missed.
 _DUST = 1e-9
 
 
@@ -36,26 +36,30 @@ class Program:
         self.rows = unit_rows(description.rows)
         self.transposed = self.rows.matrix.T.tocsr()
         self.whole = description.whole | all_whole
-        self.leeway = _DUST * (abs(self.rows.matrix) @ ~self.whole > 0)
+        self._magnitudes = abs(self.rows.matrix)
+        self._inexact = self._magnitudes @ ~self.whole > 0
         # Its rows alone say which whole points in a finite box are sets.
         finite = np.isfinite(description.low).all() and np.isfinite(description.high).all()
         self.is_plain = bool(all_whole and finite and description.lazy_cuts is None)
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        return require_exact(self.search(weights, fixed, THOROUGH), weights, fixed)
+        return require_exact(self.search(weights, fixed, effort=THOROUGH), weights, fixed)
 
-    def search(self, weights: Vector, fixed: Face, effort: int = 1) -> Optimum | None:
-        search = _LinearSearch(self, weights, fixed)
+    def search(
+        self, weights: Vector, fixed: Face, *, start: Mask | None = None, effort: int = 1
+    ) -> Optimum | None:
+        """`start` is a set of the face that is already known."""
+        search = _LinearSearch(self, weights, fixed, start)
         search.run(1)
         if not search.finished and (table := self._table(fixed)):
             return table.search(weights)
         search.solve(effort)
         return search.optimum()
 
-    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
+    def margins(self, weights: Vector, fixed: Face, *, start: Mask | None = None) -> Margins | None:
         if table := self._table(fixed):
             return table.margins(weights)
-        search = _LinearSearch(self, weights, fixed)
+        search = _LinearSearch(self, weights, fixed, start)
         search.solve(1)
         return search.margins()
 
@@ -68,7 +72,8 @@ class Program:
 
     def admits(self, point: Vector) -> bool:
         totals, separate = self.rows.matrix @ point, self.description.lazy_cuts
-        within = (self.rows.low - self.leeway <= totals) & (totals <= self.rows.high + self.leeway)
+        leeway = self._inexact * _DUST * (self._magnitudes @ np.abs(point) + 1e-6)
+        within = (self.rows.low - leeway <= totals) & (totals <= self.rows.high + leeway)
         return bool(within.all()) and (separate is None or separate(point) is None)
 
     @cached_property
@@ -84,7 +89,7 @@ class Program:
 class _LinearSearch(Search):
     """Its LP starts cold, so that answers never depend on earlier calls."""
 
-    def __init__(self, program: Program, weights: Vector, fixed: Face) -> None:
+    def __init__(self, program: Program, weights: Vector, fixed: Face, start: Mask | None) -> None:
         description = program.description
         super().__init__(weights, fixed, Box(description.low, description.high))
         self._program, self._rows, self._transposed = program, program.rows, program.transposed
@@ -95,6 +100,8 @@ class _LinearSearch(Search):
             objective, [program.rows], self.box.low, self.box.high, np.zeros(len(objective), bool)
         )
         self._solver = Glop().session()
+        if start is not None:
+            self.offer(start)
 
     def solve(self, effort: int) -> None:
         if self._program.is_plain:

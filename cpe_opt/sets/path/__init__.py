@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from copy import copy
 from functools import cached_property
 from itertools import chain
 
@@ -42,21 +43,37 @@ class Path(DecisionSet):
         if (paths := self._paths(whole_face(len(self.arms)))) is None:
             advice = " along the edges' directions" if directed else ""
             raise Error(f"there is no path from {source!r} to {target!r}{advice}")
-        self._all_paths = paths
+        self._all_paths, self._thorough = paths, False
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        best = self.search(weights, fixed)
+        best = self._quick_search(weights, fixed)
         if best is None or is_exact(best, weights, fixed):
             return best and best.chosen
         return self._program.maximize(weights, fixed)
 
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
-        paths = self._paths(fixed)
-        return None if paths is None else paths.search(weights)
+        best = self._quick_search(weights, fixed)
+        if self._thorough and best and not is_exact(best, weights, fixed):
+            return self._program.search(weights, fixed, start=best.chosen)
+        return best
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:
         paths = self._paths(fixed)
-        return None if paths is None else paths.margins(weights)
+        margins = None if paths is None else paths.margins(weights)
+        if self._thorough and margins and not is_exact(margins, weights, fixed):
+            return self._program.margins(weights, fixed, start=margins.chosen)
+        return margins
+
+    def thorough(self) -> Path:
+        """A twin that turns to linear programs wherever shortest walks leave an excess.
+
+        That is about a hundred times slower, but needed if the means themselves reward going round cycles.
+        """
+        if isinstance(self._all_paths, AcyclicPaths):
+            return self
+        twin = copy(self)
+        twin._thorough, twin._program = True, self._program
+        return twin
 
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         paths = self._paths(fixed)
@@ -108,6 +125,10 @@ class Path(DecisionSet):
         if network.ordered:
             return AcyclicPaths(network, fixed.copy())
         return CyclicPaths(network, fixed.copy(), self._search_program)
+
+    def _quick_search(self, weights: Vector, fixed: Face) -> Optimum | None:
+        paths = self._paths(fixed)
+        return None if paths is None else paths.search(weights)
 
     def _search_program(self, weights: Vector, fixed: Face) -> Optimum | None:
         return self._program.search(weights, fixed)

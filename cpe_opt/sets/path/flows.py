@@ -12,7 +12,7 @@ from cpe_solvers.arrays import Vector
 from cpe_solvers.linear import LinearDescription, Rows, stack_rows
 from cpe_solvers.rows import rows_at_least
 
-_LEAST_VIOLATION = 1e-6
+_LEAST_FLOW, _LEAST_VIOLATION, _MOST_CUTS = 1e-6, 1e-3, 50
 
 
 def describe(network: Network, arm_count: int) -> LinearDescription:
@@ -48,22 +48,29 @@ def describe(network: Network, arm_count: int) -> LinearDescription:
 
 def _loop_cuts(network: Network, arm_count: int, point: Vector) -> Rows | None:
     """A path enters a group of nodes without the source at least as often as it enters any one of them."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
-
     column = network.arm if network.directed else arm_count + np.arange(len(network.arm))
     flow, nodes = point[column], network.node_count
     entered = np.bincount(network.head, flow, nodes)
-    cuts = {}
-    # Loops show as strong components. Leaving out thin arcs finds more of them at a fractional point.
-    for least in (_LEAST_VIOLATION, 0.3, 0.49):
-        used = flow > least
-        support = csr_array((flow[used], (network.tail[used], network.head[used])), shape=(nodes, nodes))
-        component = connected_components(support, connection="strong")[1]
-        for loop in np.flatnonzero(np.bincount(component) > 1):
-            inside = component == loop
-            busiest = np.argmax(np.where(inside, entered, -1))
+    used = (flow > _LEAST_FLOW) & (network.tail != network.source)
+    ends = np.sort([network.tail[used], network.head[used]], axis=0)
+    links, link = np.unique(ends[0] * nodes + ends[1], return_inverse=True)
+    strength = np.bincount(link, flow[used])
+
+    # Try every group that forms as nodes are joined along the strongest links first. A whole loop is one.
+    first, second = np.divmod(links, nodes)
+    group = np.arange(nodes)
+    cuts: list[Vector] = []
+    for index in np.argsort(-strength, kind="stable").tolist():
+        kept, absorbed = group[first[index]], group[second[index]]
+        if kept == absorbed:
+            continue
+        group[group == absorbed] = kept
+        inside = group == kept
+        entries = entered * inside
+        busiest = entries.argmax()
+        if entries.sum() - strength @ (inside[first] & inside[second]) < entries[busiest] - _LEAST_VIOLATION:
             terms = (inside[network.head] & ~inside[network.tail]) * 1.0 - (network.head == busiest)
-            if terms @ flow < -_LEAST_VIOLATION:
-                cuts[inside.tobytes()] = np.bincount(column, terms, len(point))
-    return rows_at_least(np.array(list(cuts.values())), np.zeros(len(cuts))) if cuts else None
+            cuts.append(np.bincount(column, terms, len(point)))
+            if len(cuts) == _MOST_CUTS:
+                break
+    return rows_at_least(np.array(cuts), np.zeros(len(cuts))) if cuts else None
