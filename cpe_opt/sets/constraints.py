@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cpe_solvers.arrays import Integers
 from cpe_solvers.linear import LinearDescription, Rows
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # A point must break a lazy cut by this much, which is above the solvers' own tolerances.
 VIOLATION = 1e-4
@@ -28,6 +33,13 @@ def caps(groups: list[tuple[Integers, int]], width: int) -> Rows | None:
     columns, high = zip(*groups, strict=True)
     row = np.repeat(np.arange(len(groups)), list(map(len, columns)))
     return sums(row, np.concatenate(columns), width, -np.inf, high)
+
+
+def blocks(grid: list[list[Any]]) -> csr_array[np.float64, tuple[int, int]]:
+    """A matrix from rows of sparse or dense blocks, with None for zeros."""
+    from scipy.sparse import block_array
+
+    return block_array(grid, format="csr", dtype=np.float64)
 
 
 def binary(rows: Rows, *, is_hull: bool = False) -> LinearDescription:

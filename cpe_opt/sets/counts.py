@@ -29,7 +29,7 @@ def log_swaps(inside: int, outside: int) -> Vector:
     return log_binomials(inside, most) + log_binomials(outside, most)
 
 
-def log_of(counts: Iterable[int]) -> Vector:
+def log_of(counts: Iterable[float]) -> Vector:
     """Also for Python's integers beyond the range of floats."""
     return np.array([log(count) if count else -np.inf for count in counts])
 
@@ -104,7 +104,7 @@ def _evaluate(polynomial: Vector, log_x: Vector) -> Vector:
 
 def count_listed(sets: Mask, among: Mask | None = None) -> Vector:
     """By distance, the most sets around any one of the rows. `among` marks the pairs that count."""
-    varying = sets[:, sets.any(axis=0) & ~sets.all(axis=0)].astype(np.float32)  # exact below 2^24
+    varying = sets[:, (sets != sets[:1]).any(axis=0)].astype(np.float32)  # exact below 2^24
     sizes = varying.sum(axis=1)
     width = int(2 * sizes.max(initial=0)) + 1
     most = np.zeros(width, dtype=np.int64)
@@ -123,13 +123,13 @@ def count_listed(sets: Mask, among: Mask | None = None) -> Vector:
 def possible_neighbours(sets: Mask) -> Mask:
     """All pairs of rows but those that share their midpoint with another pair, and so span no edge."""
     first, second = np.triu_indices(len(sets), 1)
-    hashes = sets @ np.random.default_rng(0).integers(2**40, size=sets.shape[1])
+    varying = sets[:, (sets != sets[:1]).any(axis=0)]
+    hashes = varying @ np.random.default_rng(0).integers(2**40, size=varying.shape[1])
     sums = hashes[first] + hashes[second]
     order = np.argsort(sums)
     equal = np.flatnonzero(np.diff(sums[order]) == 0)
     one, other = order[equal], order[equal + 1]
     # Equal hashes only suggest equal sums, so compare the sets themselves, 64 arms at a time.
-    varying = sets[:, (sets != sets[:1]).any(axis=0)]
     words = np.packbits(np.pad(varying, [(0, 0), (0, -varying.shape[1] % 64)]), axis=1)
     same = np.ones(len(equal), dtype=bool)
     for word in np.ascontiguousarray(words).view(np.uint64).T:

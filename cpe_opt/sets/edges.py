@@ -24,9 +24,10 @@ def is_graph(edges: Any) -> bool:
 def read_edges(edges: Any) -> dict[Hashable, Pair]:
     """Each edge's two nodes by its label. An edge of a multigraph is labelled `(u, v, key)`."""
     if is_graph(edges):
-        edges = {edge: edge[:2] for edge in edges.edges}
-    # A graph's edge view is a mapping too, but to attributes; it is the callable one.
-    if isinstance(edges, Mapping) and not callable(edges):
+        edges = edges.edges
+    if isinstance(edges, Mapping) and callable(edges):  # a graph's edge view, which maps to attributes
+        edges = {edge: edge[:2] for edge in edges}
+    if isinstance(edges, Mapping):
         return dict(zip(read_arms(edges, "edges"), map(_read_pair, edges.values()), strict=True))
     pairs = [_read_pair(pair) for pair in read_items(edges, "edges")]
     return dict(zip(read_arms(pairs, "edges"), pairs, strict=True))

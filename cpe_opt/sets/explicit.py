@@ -58,10 +58,10 @@ class Explicit(DecisionSet):
 
     def linear(self) -> LinearDescription:
         """The arms are a mixture of the sets, with a column for each set's share."""
-        from scipy.sparse import block_array, csr_array, eye_array
+        from scipy.sparse import csr_array, eye_array
 
         members, total = csr_array(self._sets.T, dtype=np.float64), np.ones((1, len(self.sets)))
-        matrix = block_array([[-eye_array(len(self.arms)), members], [None, total]], format="csr")
+        matrix = constraints.blocks([[-eye_array(len(self.arms)), members], [None, total]])
         sides = np.append(np.zeros(len(self.arms)), 1.0)
         return constraints.binary(Rows(matrix, sides, sides))
 

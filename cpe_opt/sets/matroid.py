@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 from math import prod
 from typing import Any
 
@@ -38,15 +39,7 @@ class Matroid(DecisionSet):
         self.independent = independent
         if not independent(frozenset()):
             raise Error("independent must accept the empty set: it says which sets can still be completed")
-        # A knapsack or a matching passed as a matroid would give wrong answers. Most show up here.
-        rng = np.random.default_rng(0)
-        ranks = {len(self._grow([], rng.permutation(len(self.arms)))) for _ in range(_AXIOM_TRIALS)}
-        if len(ranks) > 1:
-            raise Error(
-                f"this is not a matroid: sets of {min(ranks)} and of {max(ranks)} arms both cannot grow. "
-                "Use BinaryProgram or .limit() for other constraints"
-            )
-        self._rank = ranks.pop()
+        self._rank = self._checked_rank()
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
         basis = np.flatnonzero(fixed == IN).tolist()
@@ -98,6 +91,18 @@ class Matroid(DecisionSet):
     def __repr__(self) -> str:
         return f"Matroid({self._rank:,} of {len(self.arms):,} arms)"
 
+    def _checked_rank(self) -> int:
+        """Knapsacks and matchings are mistaken for matroids, and would get wrong answers. Most fail here."""
+        rng = np.random.default_rng(0)
+        bases = [self._grow([], rng.permutation(len(self.arms))) for _ in range(_AXIOM_TRIALS)]
+        mixed = [self._grow([], rng.permutation(list({*a, *b}))) for a, b in combinations(bases, 2)]
+        if len(ranks := set(map(len, bases + mixed))) > 1:
+            raise Error(
+                f"this is not a matroid: adding arms greedily ends with {min(ranks)} or with {max(ranks)}, "
+                "depending on their order. Use BinaryProgram or .limit() for other constraints"
+            )
+        return ranks.pop()
+
     def _log_set_bound(self, fixed: Face) -> Vector | None:
         if not (parts := self._parts(fixed)):
             return None
@@ -107,7 +112,7 @@ class Matroid(DecisionSet):
     @per_face
     def _parts(self, fixed: Face) -> list[tuple[int, int, int]] | None:
         """For each connected part of the face: its arms inside and outside one basis, and their swaps."""
-        from scipy.sparse import block_array, csr_array
+        from scipy.sparse import csr_array
         from scipy.sparse.csgraph import connected_components
 
         if (chosen := self.maximize(np.zeros(len(fixed)), fixed)) is None:
@@ -115,12 +120,12 @@ class Matroid(DecisionSet):
         outside, inside = np.flatnonzero((fixed == OPEN) & ~chosen), np.flatnonzero((fixed == OPEN) & chosen)
         if not 0 < len(outside) * len(inside) <= _COUNTING_TESTS:
             return None
-        basis, leaving = self._labels(np.flatnonzero(chosen)), [self.arms[arm] for arm in inside]
+        basis, leaving = self._labels(np.flatnonzero(chosen)), [self.arms[arm] for arm in inside.tolist()]
         allowed = np.zeros((len(outside), len(inside)), dtype=bool)
-        for row, arm in zip(allowed, outside, strict=True):
+        for row, arm in zip(allowed, outside.tolist(), strict=True):
             row[list(self._on_circuit(basis | {self.arms[arm]}, leaving, range(len(inside))))] = True
         swaps = csr_array(allowed)
-        count, part = connected_components(block_array([[None, swaps], [swaps.T, None]]))
+        count, part = connected_components(constraints.blocks([[None, swaps], [swaps.T, None]]))
         of_outside, of_inside = part[: len(outside)], part[len(outside) :]
         sizes = [
             np.bincount(p, minlength=count).tolist()

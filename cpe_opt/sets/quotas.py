@@ -29,13 +29,19 @@ class _Contests:
     winners: Integers  # how many each group still takes
     losers: Integers
     wins: Mask  # the places that win, once each group is in order of merit
+    partner: Integers  # for each place, the nearest one across its group's cut
 
     def ranked(self, weights: Vector) -> Integers:
         """The contenders, so that each group has its winners, ending in the worst, then its best loser."""
         costs = -weights[self.arms]
         if len(self.starts) == 1:
-            return self.arms[np.argpartition(costs, (self.winners[0] - 1, self.winners[0]))]
-        return self.arms[np.lexsort((costs, self.group))]
+            order = np.argpartition(costs, cut := self.winners[0])
+            worst = costs[order[:cut]].argmax()
+            order[worst], order[cut - 1] = order[cut - 1], order[worst]
+        else:
+            order = np.argsort(costs)
+            order = order[np.argsort(self.group[order], kind="stable")]
+        return self.arms[order]
 
     def chosen(self, ranked: Integers) -> Mask:
         chosen = self.certain.copy()
@@ -61,9 +67,7 @@ class Quotas(DecisionSet):
         if (contests := self._contests(fixed)) is None:
             return None
         ranked = contests.ranked(weights)
-        best_loser = (contests.starts + contests.winners)[contests.group]
-        partners = ranked[best_loser - ~contests.wins]
-        return swap_margins(weights, contests.chosen(ranked), ranked, partners)
+        return swap_margins(weights, contests.chosen(ranked), ranked, ranked[contests.partner])
 
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         if (contests := self._contests(fixed)) is None:
@@ -115,5 +119,7 @@ class Quotas(DecisionSet):
         sizes = winners + losers
         starts = np.cumsum(sizes) - sizes
         group = np.repeat(np.arange(len(sizes)), sizes)
-        wins = np.arange(len(arms)) < (starts + winners)[group]
-        return _Contests(certain, arms, group, starts, winners, losers, wins)
+        best_loser = (starts + winners)[group]
+        wins = np.arange(len(arms)) < best_loser
+        narrow = group.astype(np.min_scalar_type(len(sizes)))  # NumPy sorts short integers in linear time
+        return _Contests(certain, arms, narrow, starts, winners, losers, wins, best_loser - ~wins)

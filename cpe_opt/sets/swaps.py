@@ -10,8 +10,9 @@ from cpe_solvers.family import Margins
 
 def swap_margins(weights: Vector, chosen: Mask, arms: Integers, partners: Integers) -> Margins:
     """Each of `arms` is best swapped with its partner; no other arm has a challenger."""
-    loss = np.full(len(weights), np.inf)
-    loss[arms] = np.abs(weights[arms] - weights[partners])
+    loss, gaps = np.full(len(weights), np.inf), weights[arms]
+    gaps -= weights[partners]
+    loss[arms] = np.abs(gaps, out=gaps)
     return Margins(chosen, 0.0, loss, lambda: (np.tile(arms, 2), np.concatenate([arms, partners])))
 
 

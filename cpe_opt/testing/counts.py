@@ -15,7 +15,7 @@ def check_matroid(face: KnownFace, rng: np.random.Generator) -> None:
         return
     known = set(map(bytes, face.sets))
     for first, second in face.sets[rng.integers(len(face.sets), size=(_CENTRES, 2))]:
-        for leaving in np.flatnonzero(first & ~second):
+        for leaving in np.flatnonzero(first & ~second).tolist():
             swapped = np.tile(first, (int((second & ~first).sum()), 1))
             swapped[:, leaving] = False
             swapped[np.arange(len(swapped)), np.flatnonzero(second & ~first)] = True

@@ -13,7 +13,7 @@ from cpe_solvers.arrays import IN, OPEN, OUT, Face, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.listing import on_face
 
-_MOST_SETS = 200
+_ENUMERATION_CALLS = 1000
 _MOST_OPEN_ARMS = 64
 
 
@@ -35,12 +35,12 @@ class KnownFace:
             raise FaultySet(f"{self.family!r}: {fault} ({where})")
 
     def name(self, chosen: Mask) -> str:
-        return reprlib.repr([self.family.arms[arm] for arm in np.flatnonzero(chosen)[:7]])
+        return reprlib.repr([self.family.arms[arm] for arm in np.flatnonzero(chosen)[:7].tolist()])
 
     def totals(self, weights: Vector) -> Vector:
         """Of each set's open arms."""
         is_open = self.fixed == OPEN
-        return self.sets[:, is_open] @ weights[is_open]
+        return np.asarray(self.sets[:, is_open] @ weights[is_open])
 
     def row_of(self, chosen: Mask, source: str) -> int:
         self.require(np.shape(chosen) == self.fixed.shape, f"{source} must give one entry for each arm")
@@ -91,7 +91,7 @@ def small_faces(family: DecisionSet, count: int, rng: np.random.Generator) -> It
                 if (fixed == OPEN).sum() > _MOST_OPEN_ARMS:
                     break
         while (sets := _enumerate(family, fixed)) is None:
-            fixed = np.where(rng.random(len(fixed)) < 0.2, centre, fixed).astype(np.int8)
+            fixed = np.where(rng.random(len(fixed)) < 0.25, centre, fixed).astype(np.int8)
         yield KnownFace(family, fixed, sets)
 
 
@@ -113,15 +113,17 @@ def _enumerate(family: DecisionSet, fixed: Face) -> Mask | None:
     """Splits off each set found, arm by arm. None if there are too many."""
     found: list[Mask] = []
     pending, zeros = [fixed], np.zeros(len(fixed))
-    while pending:
+    for _ in range(_ENUMERATION_CALLS):
+        if not pending:
+            return np.array(found, dtype=bool).reshape(-1, len(fixed))
         face = pending.pop().copy()
         if (chosen := _maximize(family, zeros, face)) is None:
             continue
         found.append(chosen)
-        if len(found) > _MOST_SETS:
-            return None
         for arm in np.flatnonzero(face == OPEN):
             face[arm] = not chosen[arm]
             pending.append(face.copy())
             face[arm] = chosen[arm]
-    return np.array(found, dtype=bool).reshape(-1, len(fixed))
+        if len(pending) > _ENUMERATION_CALLS:
+            break
+    return None

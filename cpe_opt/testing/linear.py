@@ -22,7 +22,7 @@ def check_linear(face: KnownFace, description: LinearDescription, rng: np.random
     def add_cuts(point: Vector) -> bool:
         if description.lazy_cuts is None or (cuts := description.lazy_cuts(point)) is None:
             return False
-        values = cuts.matrix @ point
+        values = np.asarray(cuts.matrix @ point)
         face.require(((values < cuts.low) | (values > cuts.high)).any(), "lazy_cuts gave no violated row")
         rows.append(cuts)
         return True
@@ -52,20 +52,20 @@ def check_linear(face: KnownFace, description: LinearDescription, rng: np.random
         for block in rows:
             values = face.sets @ block.matrix.T
             holds = (values >= block.low - _TOLERANCE) & (values <= block.high + _TOLERANCE)
-            _require_feasible(face, face.sets, holds.all(axis=1))
-        _require_feasible(
-            face, face.sets, ((face.sets >= description.low) & (face.sets <= description.high)).all(axis=1)
-        )
+            _require_feasible(face, face.sets, holds)
+        _require_feasible(face, face.sets, (face.sets >= description.low) & (face.sets <= description.high))
     elif len(face.sets):
         tried = face.sets[[face.totals(weights).argmax(), rng.integers(len(face.sets))]]
         points = [
             _solve(description, rows, s.astype(np.int8), objective, np.ones(width, bool)) for s in tried
         ]
-        _require_feasible(face, tried, np.array([point is not None for point in points]))
+        _require_feasible(face, tried, np.array([[point is not None] for point in points]))
 
 
-def _require_feasible(face: KnownFace, sets: Mask, feasible: Mask) -> None:
+def _require_feasible(face: KnownFace, sets: Mask, holds: Mask) -> None:
+    """`holds` has a row of conditions for each set."""
     if len(sets):
+        feasible = holds.all(axis=1)
         face.require(feasible.all(), f"the linear description excludes {face.name(sets[feasible.argmin()])}")
 
 
@@ -80,5 +80,7 @@ def _solve(
     if (low > high).any():
         return None
     constraints = [LinearConstraint(block.matrix, block.low, block.high) for block in rows]
-    result = milp(-objective, integrality=whole, bounds=Bounds(low, high), constraints=constraints)
+    result = milp(
+        -objective, integrality=whole.astype(np.int64), bounds=Bounds(low, high), constraints=constraints
+    )
     return result.x if result.success else None

@@ -37,7 +37,7 @@ def check_margins(face: KnownFace, weights: Vector) -> None:
     drops = totals[face.row_of(margins.chosen, "margins")] - totals
     face.require(drops.min() >= -margins.excess - allowance, "the set that margins gave is not the best")
     face.require(np.isposinf(margins.loss[face.fixed != OPEN]).all(), "a fixed arm's loss must be infinite")
-    for arm in np.flatnonzero(face.fixed == OPEN):
+    for arm in np.flatnonzero(face.fixed == OPEN).tolist():
         true = drops[face.sets[:, arm] != margins.chosen[arm]].min(initial=np.inf)
         claim = (
             f"margins gives arm {face.family.arms[arm]!r} a loss of {margins.loss[arm]:.6g}, not {true:.6g}"

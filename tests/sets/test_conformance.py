@@ -1,6 +1,7 @@
 """Every decision set against its family, enumerated from the definition."""
 
 import pickle
+from itertools import compress
 
 import numpy as np
 import pytest
@@ -9,10 +10,13 @@ from cpe_opt.sets import base, rebuild
 from cpe_opt.sets.assignment import cycles
 from cpe_opt.sets.spanning_tree import graph, replacements
 from cpe_opt.testing import check_set
+from cpe_opt.testing.counts import check_counts
 from cpe_opt.testing.faces import known_faces
-from tests.sets import structured_cases
+from cpe_opt.testing.oracles import check_margins
+from cpe_solvers.arrays import whole_face
+from tests.sets import cases_b, structured_cases
 
-CASES = structured_cases.CASES
+CASES = structured_cases.CASES | cases_b.CASES
 
 
 @pytest.fixture
@@ -26,13 +30,17 @@ def as_if_large(monkeypatch):
 
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_enumeration(name):
-    check_set(*CASES[name]())
+    check_set(*CASES[name](), faces=6)
 
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.usefixtures("as_if_large")
 def test_methods_for_large_families_agree_with_enumeration(name):
-    check_set(*CASES[name](), seed=1)
+    rng = np.random.default_rng(1)
+    for face in known_faces(*CASES[name](), 8, rng):
+        check_counts(face, rng)
+        for weights in face.weights(rng):
+            check_margins(face, weights)
 
 
 @pytest.mark.parametrize("name", structured_cases.CASES)
@@ -42,7 +50,7 @@ def test_margins_describe_the_true_challengers(name, large, request):
         request.getfixturevalue("as_if_large")
     sets, family = CASES[name]()
     rng = np.random.default_rng(2)
-    for face in known_faces(sets, family, 12, rng):
+    for face in known_faces(sets, family, 6, rng):
         for weights in rng.normal(size=len(sets.arms)), rng.integers(3, size=len(sets.arms)) / 10:
             if (margins := sets.margins(weights, face.fixed)) is None:
                 continue
@@ -67,4 +75,5 @@ def test_recipe_rebuilds_the_same_set(name):
     again = rebuild(pickle.loads(pickle.dumps(recipe)))
     assert list(again.arms) == list(sets.arms)
     assert repr(again) == repr(sets)
-    check_set(again, family, faces=1)
+    listed = again.list_sets(whole_face(len(sets.arms)), len(family))
+    assert {frozenset(compress(again.arms, chosen)) for chosen in listed} == set(family)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cpe_opt.sets import constraints
-from cpe_opt.sets.assignment import counting, cycles
+from cpe_opt.sets.assignment import counting, cycles, listing
 from cpe_opt.sets.assignment.market import Market
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.edges import Edges, Pair, is_graph, number_nodes, read_edges, refuse_isolated_nodes
@@ -59,14 +59,14 @@ class Assignment(DecisionSet):
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         if self.maximize(np.zeros(len(fixed)), fixed) is None:
             return np.empty((0, len(fixed)), dtype=bool)
-        if counting.plainly_exceeds(self._feasible_market(fixed), limit):
+        if listing.plainly_exceeds(self._feasible_market(fixed), limit):
             return None
         market = self._feasible_market(self._tighten(fixed))
         if len(market.arms) - market.rows - market.columns > limit:  # the polytope has more dimensions
             return None
         try:
-            return counting.list_matchings(market, limit)
-        except counting.DeadEnds:
+            return listing.list_matchings(market, limit)
+        except listing.DeadEnds:
             return super().list_sets(fixed, limit)
 
     def common_size(self) -> int:
@@ -88,10 +88,14 @@ class Assignment(DecisionSet):
         return f"Assignment({self._shape[0]:,} x {self._shape[1]:,}, {len(self.arms):,} edges{capacity})"
 
     def _log_set_bound(self, fixed: Face) -> Vector:
-        return counting.set_bound(self._feasible_market(fixed))
+        return self._bounds(fixed)[0]
 
     def _log_neighbour_bound(self, fixed: Face) -> Vector:
-        return counting.neighbour_bound(self._feasible_market(fixed))
+        return self._bounds(fixed)[1]
+
+    @per_face
+    def _bounds(self, fixed: Face) -> tuple[Vector, Vector]:
+        return counting.bounds(self._feasible_market(fixed))
 
     def _feasible_market(self, fixed: Face) -> Market:
         if (market := self._market(fixed)) is None:

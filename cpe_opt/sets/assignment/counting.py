@@ -1,20 +1,20 @@
-"""Counting and listing the matchings of a market that has at least one."""
+"""Counting the matchings of a market that has at least one."""
 
 from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from math import lgamma, log
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cpe_opt.sets import counts
 from cpe_opt.sets.assignment.market import Market
-from cpe_solvers.arrays import Mask, Vector
+from cpe_solvers.arrays import Vector
 
-
-class DeadEnds(Exception):
-    """Too many partial matchings led nowhere."""
+_TRADING_WORK = 10**10
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class _Component:
         """How many columns any matching leaves free."""
         return len(self.column_degrees) - sum(self.need)
 
+    @cached_property
     def set_bound(self) -> Vector:
         """The matchings that replace i edges of a given one."""
         slots = sum(self.need)
@@ -44,6 +45,7 @@ class _Component:
             )
         return bound
 
+    @property
     def neighbour_bound(self) -> Vector:
         """The same for single alternating cycles and paths, which pass through i distinct rows."""
         rows, parallel = len(self.need), self.multiplicity
@@ -59,19 +61,46 @@ class _Component:
             walks[1:] = np.minimum(walks[1:], walks[:-1] + np.log(parallel * max(self.need))) - np.log(i[1:])
         else:
             walks += np.log(max(self.need))
-        return counts.least(np.concatenate([[0.0], np.minimum(drops + orders, walks)]), self.set_bound())
+        return counts.least(np.concatenate([[0.0], np.minimum(drops + orders, walks)]), self.set_bound)
 
 
-def set_bound(market: Market) -> Vector:
+def bounds(market: Market) -> tuple[Vector, Vector]:
+    """Counts by distance of the sets and of the neighbours."""
     parts = _components(market).items()
-    return counts.by_distance(
-        counts.log_product(b for part, times in parts for b in [part.set_bound()] * times)
-    )
+    sets = counts.log_product(bound for part, times in parts for bound in [part.set_bound] * times)
+    neighbours = counts.log_sum(part.neighbour_bound + np.log(times) for part, times in parts)
+    # The nearest matchings weigh most in a certificate's charge, so they get a closer look.
+    if len(market.slots) < market.columns or any(part.multiplicity > 1 for part, _ in parts):
+        swaps, most = 1, _single_swaps(market)
+    else:
+        swaps, most = 2, _double_swaps(market)
+    for bound in sets, neighbours:
+        bound[swaps : swaps + 1] = np.minimum(bound[swaps : swaps + 1], counts.log_of([most]))
+    return counts.by_distance(sets), counts.by_distance(neighbours)
 
 
-def neighbour_bound(market: Market) -> Vector:
-    parts = _components(market).items()
-    return counts.by_distance(counts.log_sum(part.neighbour_bound() + np.log(times) for part, times in parts))
+def _single_swaps(market: Market) -> float:
+    """Exactly the most ways to replace one edge, by a parallel one or one to a free column."""
+    while_free = np.bincount(market.column, market.need[market.row])
+    _, cell, parallel = np.unique(market.cell, return_inverse=True, return_counts=True)
+    return float(while_free.sum() + _best_total(market, parallel[cell] - 1.0 - while_free[market.column]))
+
+
+def _double_swaps(market: Market) -> float:
+    """A bound on the ways for two rows to trade columns, where no column is free and no edge parallel."""
+    if market.rows**2 * market.columns > _TRADING_WORK:
+        return np.inf
+    linked = np.zeros((market.rows, market.columns), dtype=np.float32)
+    linked[market.row, market.column] = 1
+    can_trade = linked @ linked.T >= 2
+    np.fill_diagonal(can_trade, False)
+    # A matched edge trades only with rows that could take its column and share a second one with its row.
+    takers = ((can_trade * market.need).astype(np.float32) @ linked)[market.row, market.column]
+    return _best_total(market, np.minimum(takers, (market.degree - market.need)[market.row])) // 2
+
+
+def _best_total(market: Market, weights: NDArray[Any]) -> float:
+    return float(weights[market.match(weights)].sum())
 
 
 def _components(market: Market) -> Counter[_Component]:
@@ -104,60 +133,3 @@ def _log_derangements(most: int, spare: int) -> Vector:
     for i in range(2, most + 1):
         ways.append((i - 1 + spare) * ways[-1] + (i - 1) * ways[-2])
     return counts.log_of(ways)
-
-
-def plainly_exceeds(market: Market, limit: int) -> bool:
-    """By Ostrand's lower bound: in order of degree, each slot has a choice for each column not yet used."""
-    distinct = np.bincount(np.unique(market.cell) // max(market.columns, 1), minlength=market.rows)
-    choices = np.maximum(np.sort(distinct[market.slots]) - np.arange(len(market.slots)), 1)
-    orders_within_rows = sum(lgamma(need + 1) for need in market.need.tolist())
-    return limit < 1 or bool(np.log(choices).sum() - orders_within_rows > log(limit + 0.5))
-
-
-def list_matchings(market: Market, limit: int) -> Mask | None:
-    """Fills the slots one by one, for a batch of partial matchings at a time."""
-    # Rows that share columns come close together, so that a dead end shows early.
-    order = _breadth_first(market)
-    edges_of = np.split(np.argsort(market.row, kind="stable"), np.cumsum(market.degree)[:-1])
-    slots = [(edges_of[row], later) for row in order for later in reversed(range(market.need[row]))]
-    finished, found, work = [], 0, 0
-    stack = [np.empty((1, 0), dtype=np.int64)]
-    while stack:
-        partial = stack.pop()
-        filled = partial.shape[1]
-        if filled == len(slots):
-            finished.append(partial)
-            if (found := found + len(partial)) > limit:
-                return None
-            continue
-        if (work := work + 1) > 64 * len(slots):
-            raise DeadEnds
-        edges, later = slots[filled]
-        edges = edges[: len(edges) - later]  # a row takes its edges in order, and must leave enough
-        used = np.zeros((len(partial), market.columns), dtype=bool)
-        used[np.arange(len(partial))[:, None], market.column[partial]] = True
-        allowed = ~used[:, market.column[edges]]
-        if filled and slots[filled - 1][1]:
-            allowed &= edges > partial[:, -1:]
-        parent, choice = allowed.nonzero()
-        longer = np.column_stack([partial[parent], edges[choice]])
-        stack += [longer[start : start + limit + 1] for start in range(0, len(longer), limit + 1)]
-    matched = np.zeros((found, len(market.arms)), dtype=bool)
-    np.put_along_axis(matched, np.concatenate(finished), True, axis=1)
-    return market.complete(matched)
-
-
-def _breadth_first(market: Market) -> list[int]:
-    columns_of: list[list[int]] = [[] for _ in range(market.rows)]
-    rows_of: list[list[int]] = [[] for _ in range(market.columns)]
-    for row, column in zip(market.row.tolist(), market.column.tolist(), strict=True):
-        columns_of[row].append(column)
-        rows_of[column].append(row)
-    order: dict[int, None] = {}
-    for start in np.argsort(market.degree).tolist():
-        queue = [start]
-        for row in queue:
-            if row not in order:
-                order[row] = None
-                queue += [other for column in columns_of[row] for other in rows_of[column]]
-    return list(order)

@@ -12,21 +12,23 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cpe_opt.sets.assignment.market import Market
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.family import Margins
 
-# Given sources and targets, the last node before the target on each shortest path.
-Predecessors: TypeAlias = Callable[[Integers, Integers], Integers]
+# Makes a table, by source and target, of the last node before the target on the shortest path.
+Predecessors: TypeAlias = Callable[[], NDArray[np.signedinteger]]
 
+# Up to this size Floyd–Warshall is the faster on any graph, and on dense ones beyond it.
 _FLOYD_WARSHALL_NODES = 160
 
 
 def margins(market: Market, weights: Vector, matched: Mask) -> Margins:
     """`weights` and `matched` are by edge, and the matching is a best one."""
     pool, nodes = market.rows, market.rows + 1
-    weights = weights - weights.max(initial=-np.inf)  # all cycles keep their cost, and gain precision
+    weights = weights - weights.sum() / max(len(weights), 1)  # all cycles keep their cost, and gain precision
     inside = matched.nonzero()[0]
     holder = np.full(market.columns, -1)
     holder[market.column[inside]] = inside
@@ -36,9 +38,9 @@ def margins(market: Market, weights: Vector, matched: Mask) -> Margins:
     cost = np.append(weights, 0.0)[displaced] - np.where(matched, 0.0, weights)
 
     # Ties make cycles of cost 0, which rounding could turn negative.
-    padding = -4e-16 * nodes * weights.min(initial=0.0) or 1e-300
+    padding = 4e-16 * nodes * np.abs(weights).max(initial=0.0) or 1e-300
     cost += padding
-    find_paths = _floyd_warshall if nodes <= _FLOYD_WARSHALL_NODES else _johnson
+    find_paths = _floyd_warshall if nodes < _FLOYD_WARSHALL_NODES * (1 + len(cost) / nodes / 40) else _johnson
     way_back, predecessors = find_paths(nodes, tail, head, cost)
     through = cost + way_back
     # A matched edge also leaves with any arc that takes its column.
@@ -67,26 +69,26 @@ def _trace(
 ) -> tuple[Integers, Integers]:
     """Pairs (i, arc) for all arcs on the shortest cycle through the arc `first[i]`."""
     arcs = _cheapest_arcs(nodes, tail, head, cost)
-    keys = tail[arcs] * nodes + head[arcs]
+    arc_between = np.zeros((nodes, nodes), dtype=np.int32)
+    arc_between[tail[arcs], head[arcs]] = arcs
     cycle, source, at = np.arange(len(first)), head[first], tail[first]
-    cycles, steps = [cycle], [first]
+    cycles, steps, previous = [cycle], [first], predecessors()
     for _ in range(nodes):
         going = at != source
         if not going.any():
             break
         cycle, source, at = cycle[going], source[going], at[going]
-        before = predecessors(source, at)
+        before = previous[source, at]
         cycles.append(cycle)
-        steps.append(arcs[np.searchsorted(keys, before * nodes + at)])
+        steps.append(arc_between[before, at])
         at = before
     return np.concatenate(cycles), np.concatenate(steps)
 
 
 def _cheapest_arcs(nodes: int, tail: Integers, head: Integers, cost: Vector) -> Integers:
-    """One arc for each pair of nodes that has any, in order of tail and head."""
-    keys = tail * nodes + head
-    order = np.lexsort((cost, keys))
-    return order[np.diff(keys[order], prepend=-1) > 0]
+    """One arc for each pair of nodes that has any."""
+    order = np.argsort(cost)
+    return order[np.unique(tail[order] * nodes + head[order], return_index=True)[1]]
 
 
 def _floyd_warshall(nodes: int, tail: Integers, head: Integers, cost: Vector) -> tuple[Vector, Predecessors]:
@@ -98,12 +100,10 @@ def _floyd_warshall(nodes: int, tail: Integers, head: Integers, cost: Vector) ->
     distance.flat[:: nodes + 1] = 0.0
     for to_node, from_node in zip(distance.T[:, :, None], distance, strict=True):
         np.minimum(distance, to_node + from_node, out=distance)
-    table: list[Integers] = []
 
-    def predecessors(source: Integers, target: Integers) -> Integers:
-        if not table:
-            table.append((distance[:, None, :] + direct.reshape(nodes, nodes).T.copy()).argmin(axis=2))
-        return table[0][source, target]
+    def predecessors() -> Integers:
+        last_arcs = direct.reshape(nodes, nodes).T.copy()
+        return np.array([(from_source + last_arcs).argmin(axis=1) for from_source in distance])
 
     return distance[head, tail], predecessors
 
@@ -125,4 +125,4 @@ def _johnson(nodes: int, tail: Integers, head: Integers, cost: Vector) -> tuple[
     graph = csr_array((reduced, (start.astype(np.int32), end.astype(np.int32))), shape=(nodes, nodes))
     distance, previous = dijkstra(graph, return_predecessors=True)
     way_back = distance[head, tail] - potential[head] + potential[tail]
-    return way_back, lambda source, target: previous[source, target].astype(np.int64)
+    return way_back, lambda: previous

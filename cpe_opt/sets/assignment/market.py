@@ -6,6 +6,8 @@ import numpy as np
 
 from cpe_solvers.arrays import Integers, Mask, Vector
 
+_PLAIN_COLUMNS = 32
+
 
 class Market:
     """The edges that can still be chosen. Row r needs `need[r] >= 1` columns; a column serves at most one.
@@ -32,13 +34,19 @@ class Market:
         if len(self.slots) > self.columns:
             return None
         costs = np.full(self.rows * self.columns, np.inf)
-        edge_costs = weights.max(initial=-np.inf) - weights
+        edge_costs = -weights
         np.minimum.at(costs, self.cell, edge_costs)
         table = costs.reshape(self.rows, self.columns)
+        if len(self.slots) == self.columns > _PLAIN_COLUMNS:
+            table = table - table.min(
+                axis=0
+            )  # every column is used, so this only gives the solver a head start
         try:
             _, columns = linear_sum_assignment(table if len(self.slots) == self.rows else table[self.slots])
-        except ValueError:  # its way of saying that no matching exists
-            return None
+        except ValueError as error:
+            if "infeasible" in str(error):  # a NaN raises the same class, and must not pass for an empty face
+                return None
+            raise
         owner = np.full(self.columns, -1)
         owner[columns] = self.slots
         matched: Mask = owner[self.column] == self.row

@@ -47,7 +47,9 @@ class Biclique(DecisionSet):
         check_size(size[0] * size[1], MAX_ARMS, "cells")
         check_size(size[0] * size[1] * height * width, MAX_WORK, "pairs (grid cells × block cells)")
         self._named = labels is not None
-        self.cells = read_edges(labels) if self._named else {c: c for c in product(self.rows, self.columns)}
+        self.cells: Mapping[Any, Pair] = (
+            read_edges(labels) if self._named else {c: c for c in product(self.rows, self.columns)}
+        )
         self.arms = tuple(self.cells)
         self._grid = self._place_arms().reshape(size)
         # The problem is NP-hard. It is solved by trying all choices on the side that has fewer.
@@ -78,7 +80,7 @@ class Biclique(DecisionSet):
 
     def linear(self) -> LinearDescription:
         """With a column for each line of the grid: a chosen line has its share of cells, any other none."""
-        from scipy.sparse import block_array, csr_array, eye_array
+        from scipy.sparse import csr_array, eye_array
 
         cells, lines = len(self.arms), sum(self._grid.shape)
         row, column = np.indices(self._grid.shape).reshape(2, -1)
@@ -88,9 +90,8 @@ class Biclique(DecisionSet):
         line_of = csr_array((np.ones(2 * cells), (pairs, line)))
         share = np.repeat([self._width, self._height], self._grid.shape)
         is_row = np.arange(lines)[None] < len(self._grid)
-        matrix = block_array(
+        matrix = constraints.blocks(
             [[cell_of, -line_of], [line_of.T @ cell_of, -eye_array(lines) * share], [None, 1.0 * is_row]],
-            format="csr",
         )
         high = np.append(np.zeros(2 * cells + lines), self._height)
         return constraints.binary(

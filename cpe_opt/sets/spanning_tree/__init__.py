@@ -81,10 +81,14 @@ class SpanningTree(DecisionSet):
         return f"SpanningTree({self._nodes:,} nodes, {len(self.arms):,} edges)"
 
     def _log_set_bound(self, fixed: Face) -> Vector | None:
-        return None if (graph := self._contract(fixed)) is None else counting.set_bound(graph)
+        return self._bounds(fixed)[0]
 
     def _log_neighbour_bound(self, fixed: Face) -> Vector | None:
-        return None if (graph := self._contract(fixed)) is None else counting.neighbour_bound(graph)
+        return self._bounds(fixed)[1]
+
+    @per_face
+    def _bounds(self, fixed: Face) -> tuple[Vector | None, Vector | None]:
+        return (None, None) if (graph := self._contract(fixed)) is None else counting.bounds(graph)
 
     def _cycle_cuts(self, point: Vector) -> Rows | None:
         """s nodes hold at most s − 1 edges. Tries the parts that the point's heavier edges connect."""

@@ -11,18 +11,15 @@ from cpe_opt.sets.spanning_tree.graph import Contraction
 from cpe_solvers.arrays import Mask, Vector
 
 
-def set_bound(graph: Contraction) -> Vector:
-    """A tree that replaces i edges is reached by i distinct single swaps (Brualdi's exchange theorem)."""
-    return counts.by_distance(
-        counts.log_product(
-            counts.least(counts.log_swaps(inside, outside), counts.log_binomials(swaps, min(inside, swaps)))
-            for inside, outside, swaps in _block_sizes(graph)
-        )
+def bounds(graph: Contraction) -> tuple[Vector, Vector]:
+    """Counts by distance of the sets and of the neighbours."""
+    blocks = _block_sizes(graph)
+    # A tree that replaces i edges is told by i distinct single swaps (Brualdi's exchange theorem).
+    sets = counts.log_product(
+        counts.least(counts.log_swaps(inside, outside), counts.log_binomials(swaps, min(inside, swaps)))
+        for inside, outside, swaps in blocks
     )
-
-
-def neighbour_bound(graph: Contraction) -> Vector:
-    return counts.log_of([0, 0, sum(swaps for _, _, swaps in _block_sizes(graph))])
+    return counts.by_distance(sets), counts.log_of([0, 0, sum(swaps for _, _, swaps in blocks)])
 
 
 def _block_sizes(graph: Contraction) -> list[tuple[int, int, int]]:

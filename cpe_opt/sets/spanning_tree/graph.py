@@ -68,4 +68,4 @@ def _components(parent: Integers) -> Integers:
     """For each node of a forest, the number of its root."""
     while ((grandparent := parent[parent]) != parent).any():
         parent = grandparent
-    return (np.cumsum(parent == np.arange(len(parent))) - 1)[parent]
+    return np.take(np.cumsum(parent == np.arange(len(parent))) - 1, parent)

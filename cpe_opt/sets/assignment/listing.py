@@ -1,0 +1,73 @@
+"""Listing the matchings of a market that has at least one."""
+
+from __future__ import annotations
+
+from math import lgamma, log
+
+import numpy as np
+
+from cpe_opt.sets.assignment.market import Market
+from cpe_solvers.arrays import Mask
+
+_STEPS_PER_SLOT = 64
+
+
+class DeadEnds(Exception):
+    """Too many partial matchings led nowhere."""
+
+
+def plainly_exceeds(market: Market, limit: int) -> bool:
+    """By Ostrand's lower bound: in order of degree, each slot has a choice for each column not yet used."""
+    distinct = np.bincount(np.unique(market.cell) // max(market.columns, 1), minlength=market.rows)
+    choices = np.maximum(np.sort(distinct[market.slots]) - np.arange(len(market.slots)), 1)
+    orders_within_rows = sum(lgamma(need + 1) for need in market.need.tolist())
+    return limit < 1 or bool(np.log(choices).sum() - orders_within_rows > log(limit + 0.5))
+
+
+def list_matchings(market: Market, limit: int) -> Mask | None:
+    """Fills the slots one by one, for a batch of partial matchings at a time."""
+    # Rows that share columns come close together, so that a dead end shows early.
+    order = _breadth_first(market)
+    edges_of = np.split(np.argsort(market.row, kind="stable"), np.cumsum(market.degree)[:-1])
+    slots = [(edges_of[row], later) for row in order for later in reversed(range(market.need[row]))]
+    finished, found, work = [], 0, 0
+    stack = [np.empty((1, 0), dtype=np.int64)]
+    while stack:
+        partial = stack.pop()
+        filled = partial.shape[1]
+        if filled == len(slots):
+            finished.append(partial)
+            if (found := found + len(partial)) > limit:
+                return None
+            continue
+        if (work := work + 1) > _STEPS_PER_SLOT * len(slots):
+            raise DeadEnds
+        edges, later = slots[filled]
+        edges = edges[: len(edges) - later]  # a row takes its edges in order, and must leave enough
+        used = np.zeros((len(partial), market.columns), dtype=bool)
+        used[np.arange(len(partial))[:, None], market.column[partial]] = True
+        allowed = ~used[:, market.column[edges]]
+        if filled and slots[filled - 1][1]:
+            allowed &= edges > partial[:, -1:]
+        parent, choice = allowed.nonzero()
+        longer = np.column_stack([partial[parent], edges[choice]])
+        stack += [longer[start : start + limit + 1] for start in range(0, len(longer), limit + 1)]
+    matched = np.zeros((found, len(market.arms)), dtype=bool)
+    np.put_along_axis(matched, np.concatenate(finished), True, axis=1)
+    return market.complete(matched)
+
+
+def _breadth_first(market: Market) -> list[int]:
+    columns_of: list[list[int]] = [[] for _ in range(market.rows)]
+    rows_of: list[list[int]] = [[] for _ in range(market.columns)]
+    for row, column in zip(market.row.tolist(), market.column.tolist(), strict=True):
+        columns_of[row].append(column)
+        rows_of[column].append(row)
+    order: dict[int, None] = {}
+    for start in np.argsort(market.degree).tolist():
+        queue = [start]
+        for row in queue:
+            if row not in order:
+                order[row] = None
+                queue += [other for column in columns_of[row] for other in rows_of[column]]
+    return list(order)
