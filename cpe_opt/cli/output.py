@@ -17,7 +17,7 @@ from cpe_opt.study import Result
 from cpe_solvers.errors import Error
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
-_SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
+_SIDE_FILES = ("-wal", "-shm", "-journal", "-claims")
 
 
 class ExitCode(IntEnum):
@@ -75,7 +75,7 @@ def exit_for(result: Result) -> NoReturn:
 def protect_studies(path: Path) -> None:
     """Refuse to write over any study, under whatever name it is reached."""
     name = str(path.resolve())
-    for file in {Path(name.removesuffix(suffix)) for suffix in ("", *_SQLITE_SIDE_FILES)}:
+    for file in {Path(name.removesuffix(suffix)) for suffix in ("", *_SIDE_FILES)}:
         if file.is_file():
             with file.open("rb") as stream:
                 if stream.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC:

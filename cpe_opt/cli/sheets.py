@@ -16,6 +16,7 @@ from cpe_opt.cli.names import Names, could_be_saved_as, exact_form, label_text, 
 from cpe_opt.cli.numbers import DecimalMark, read_numbers
 from cpe_opt.cli.tables import Table, read_table
 from cpe_opt.study import Study, Trial
+from cpe_opt.study.errors import TrialError
 from cpe_solvers.errors import Error
 
 # With five check digits, the first million ids stay within the 11 digits that spreadsheets save unrounded.
@@ -83,10 +84,8 @@ def tell_sheet(sheet: Sheet, study: Study) -> int:
     """Tell all its values or none, and return how many were new."""
     try:
         return study.tell_many(sheet.values)
-    except Error as error:
-        if (trial := getattr(error, "trial", None)) is None:
-            raise
-        raise sheet.table.error(sheet.rows[trial], str(error)) from None
+    except TrialError as error:
+        raise sheet.table.error(sheet.rows[error.trial], str(error)) from None
 
 
 def _checked_trials(table: Table, study: Study) -> Iterator[Trial]:

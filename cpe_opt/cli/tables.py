@@ -18,7 +18,7 @@ _SEPARATORS = ",;\t"
 _HEADER_WITHIN_ROWS = 100
 _MAX_BYTES = 500_000_000
 _TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
-_CUT_NUMBER = re.compile(r"[-+−]?\d+,\d+([eE][-+]?\d+|\.\d+)?")
+_CUT_NUMBER = re.compile(r"[-+−]?\d+,(\d+([eE][-+]?\d+)?|\d{3}\.\d+)")
 
 
 @dataclass(frozen=True)

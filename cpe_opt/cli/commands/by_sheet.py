@@ -79,9 +79,8 @@ def fail(
     """
     with Study.open(path) as study:
         trials = {given: find_trial(study, given).id for given in ids}
-        waiting = {trial.id for trial in study.pending}
         for given, trial in trials.items():
-            if trial not in waiting:
+            if not study.is_pending(trial):
                 raise Error(f"id {given} is not pending: it has a value, or has failed already")
         for trial in trials.values():
             study.fail(trial, reason)

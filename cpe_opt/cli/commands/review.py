@@ -78,9 +78,9 @@ def export(
         protect_studies(output)
     with Study.open(path) as study:
         frame = study.result().to_dataframe() if estimates else study.observations()
-        columns = {name: frame[name].to_numpy(object, na_value=None).tolist() for name in frame.columns}
+        columns = dict(zip(frame.columns, frame.to_numpy(object, na_value="").T.tolist(), strict=True))
         if "id" in columns:
-            columns["id"] = [None if trial is None else sheet_id(study, trial) for trial in columns["id"]]
+            columns["id"] = [trial if trial == "" else sheet_id(study, trial) for trial in columns["id"]]
     for name in columns.keys() & {"arm", "item"}:
         columns[name] = list(map(sheet_cell, frame[name]))
     with csv_output(output) as file:

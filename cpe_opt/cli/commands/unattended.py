@@ -11,6 +11,7 @@ from cpe_opt.cli.options import open_for_trials, option
 from cpe_opt.cli.output import exit_for, say, show_result
 from cpe_opt.cli.processes import Command
 from cpe_opt.cli.records import read_records
+from cpe_opt.study.running.display import display
 
 
 def run(
@@ -36,11 +37,8 @@ def run(
     \b
     cpe-opt run prompts.db -j 8 -- python score.py {arm} --seed {seed}
     """  # noqa: E501
-    command = Command(words, trial_timeout, decimal)
     with open_for_trials(path) as study:
-        command.check(study)
-        with command:
-            result = study.run(command, n_jobs=jobs, timeout=timeout)
+        result = Command(words, trial_timeout, decimal).drive(study, jobs, timeout)
         show_result(result, as_json)
         exit_for(result)
 
@@ -72,8 +70,10 @@ def replay(
         else:
             answers = look_up(records, arms, settings.items)
             how = f"Each value was looked up in {file}, and none was used twice."
-        while trials := study.ask(reissue=True):
-            study.tell_many(zip([trial.id for trial in trials], answers(trials), strict=True))
+        with display(study, None) as show_progress:
+            while trials := study.ask(reissue=True):
+                study.tell_many(zip([trial.id for trial in trials], answers(trials), strict=True))
+                show_progress()
         result = study.result()
         show_result(result, as_json, replay=how)
         if not as_json:
