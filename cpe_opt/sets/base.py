@@ -57,6 +57,10 @@ class DecisionSet(Family):
 
         return Limited(self, weights, at_most)
 
+    def thorough(self) -> DecisionSet:
+        """The same family, with `search` and `margins` working harder to leave no excess."""
+        return self
+
     def recipe(self) -> Recipe | None:
         """None for a set that holds the user's code."""
         return None

@@ -10,9 +10,12 @@ from cpe_solvers.screen import rounding_allowance
 
 
 def check_oracle(face: KnownFace, weights: Vector) -> None:
-    family, given, fixed = face.family, weights.copy(), face.fixed.copy()
-    chosen, found = family.maximize(given, fixed), family.search(given, fixed)
-    face.require((given == weights).all() and (fixed == face.fixed).all(), "the oracle changed its arguments")
+    # Only `search` must keep its precision beside huge weights on fixed arms.
+    largest = np.abs(weights[face.fixed == OPEN]).max(initial=0.0)
+    modest = weights.clip(-largest, largest)
+    given, fixed = modest.copy(), face.fixed.copy()
+    chosen, found = face.family.maximize(given, fixed), face.family.search(weights.copy(), fixed)
+    face.require((given == modest).all() and (fixed == face.fixed).all(), "the oracle changed its arguments")
     if _is_empty(face, chosen, "maximize") | _is_empty(face, found, "search") or chosen is None or not found:
         return
     totals, allowance = face.totals(weights), rounding_allowance(weights, fixed)

@@ -53,7 +53,8 @@ class Family(ABC):
 
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
         """Like `maximize`, but free to bound its work and report how far from the best it may be."""
-        chosen = self.maximize(weights, fixed)
+        # Fixed arms add the same to every set, and would only cost a plain oracle its precision.
+        chosen = self.maximize(np.where(fixed == OPEN, weights, 0.0), fixed)
         return None if chosen is None else Optimum(np.asarray(chosen, dtype=bool))
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:

@@ -1,6 +1,7 @@
 """`check_set` must catch each kind of fault, and listing must work for any oracle."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from cpe_opt.sets import constraints, counts
 from cpe_opt.testing import FaultySet, check_set
 from cpe_solvers.arrays import OPEN, OUT, whole_face
 from cpe_solvers.family import Optimum
+from cpe_solvers.listing import on_face
 from tests.sets.structured_cases import AtMostTwo, subsets
 
 
@@ -47,6 +49,15 @@ def test_a_fault_is_named(message):
 
 def test_a_sound_set_passes_without_its_family():
     check_set(type("Described", (AtMostTwo,), {"linear": lambda self: replace(at_most(2), is_hull=True)})())
+
+
+def test_an_oracle_may_add_up_the_fixed_arms_too():
+    def by_totals(self, weights, fixed):
+        sets = np.array([s for s in product([False, True], repeat=5) if sum(s) <= 2])
+        sets = sets[on_face(sets, fixed)]
+        return sets[(sets @ weights).argmax()] if len(sets) else None
+
+    check_set(type("Plain", (AtMostTwo,), {"maximize": by_totals})())
 
 
 def test_the_expected_family_reveals_missing_sets():
