@@ -1,4 +1,4 @@
-"""Compare the disagreement tests on the same recorded queries, on whole runs, and against cold SciPy solves."""
+"""Compare the disagreement tests on recorded queries, on whole runs, and against cold SciPy solves."""
 
 from functools import partial
 from itertools import combinations, product

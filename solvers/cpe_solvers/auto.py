@@ -9,7 +9,7 @@ from cpe_solvers.enumeration import decide_listed
 from cpe_solvers.family import Family
 from cpe_solvers.inquiry import Inquiry, InquirySolver
 from cpe_solvers.matroid import matroid_rule
-from cpe_solvers.screen import screen
+from cpe_solvers.screen import screened
 
 # How many sets to list: so many for each sample that the undecided arms would cost, within these limits.
 _SETS_PER_SAMPLE = 2
@@ -25,7 +25,7 @@ class Auto(InquirySolver):
         if inquiry.oracle.family.is_matroid:
             matroid_rule(inquiry)
             return
-        screen(inquiry)
+        inquiry.rule_out(screened(inquiry))
         if inquiry.pending.any():
             # The version space lies on this smaller face, and so does the strongest rival of every set.
             face = np.where(inquiry.pending, OPEN, inquiry.leader).astype(np.int8)

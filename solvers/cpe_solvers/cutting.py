@@ -29,7 +29,7 @@ class BackendSolver(InquirySolver):
         if not isinstance(backend, Backend):
             raise Error(f"backend must be a Backend, such as CpSat(), Glop() or Pulp(), not {backend!r}")
         require_amount("work", work)
-        self.backend, self.work = backend, work
+        self.backend, self.work = backend, int(work)
 
     def check(self, family: Family) -> None:
         require_modest_size(family, "a MIP or LP test")
@@ -41,7 +41,7 @@ class CuttingModel(ABC):
     """The face's linear description, with one more column, the last, which is maximised."""
 
     def __init__(
-        self, inquiry: Inquiry, solver: BackendSolver, *, whole: bool, goal: tuple[float, float]
+        self, inquiry: Inquiry, backend: Backend, solves: int, *, whole: bool, goal: tuple[float, float]
     ) -> None:
         self.inquiry = inquiry
         self.description = description = _describe(inquiry.oracle.family)
@@ -55,8 +55,8 @@ class CuttingModel(ABC):
         )
         self.model.low[self.arms][inquiry.fixed == IN] = 1
         self.model.high[self.arms][inquiry.fixed == OUT] = 0
-        self.solves_left = int(solver.work)
-        self.backend = solver.backend.session()
+        self.solves_left = solves
+        self.backend = backend.session()
         self._row_count = self._rivals_seen = 0
         self.rival_of_row: dict[int, Mask] = {}
         self.add(description.rows)

@@ -8,9 +8,11 @@ from cpe_solvers.arrays import Mask, Vector
 from cpe_solvers.backends.base import Backend, Status
 from cpe_solvers.cutting import BackendSolver, CuttingModel
 from cpe_solvers.errors import Error
+from cpe_solvers.exchanges import dooming_arms
 from cpe_solvers.inquiry import Inquiry
 from cpe_solvers.linear import Rows
 from cpe_solvers.rows import whole_rows
+from cpe_solvers.screen import screened
 from cpe_solvers.witnesses import seek_witness, try_witness
 
 _WHOLE_TOLERANCE = 1e-4
@@ -30,35 +32,39 @@ class Exact(BackendSolver):
     def pursue(self, inquiry: Inquiry) -> None:
         for arm in inquiry.pending_arms():
             seek_witness(inquiry, arm)
+        reserve = self.work // 10
         if inquiry.pending.any():
-            _Mip(inquiry, self).run()
+            _Mip(inquiry, self.backend, self.work - reserve).ask(inquiry.open)
+        # If that was too hard, ask about the easy arms alone rather than answer for none.
+        if inquiry.pending.any() and (easy := inquiry.pending & screened(inquiry)).any():
+            _Mip(inquiry, self.backend, reserve).ask(easy)
 
 
 class _Mip(CuttingModel):
-    """The goal is 1 if the set flips a pending arm, and else 0.
+    """The goal is 1 if the set flips an arm in question, and else 0.
 
     The version space is never empty, so "infeasible" can only be the solver's mistake, and is not believed.
     """
 
-    def __init__(self, inquiry: Inquiry, solver: Exact) -> None:
-        super().__init__(inquiry, solver, whole=True, goal=(0, 1))
+    def __init__(self, inquiry: Inquiry, backend: Backend, solves: int) -> None:
+        super().__init__(inquiry, backend, solves, whole=True, goal=(0, 1))
 
     def _condition(self, rows: Rows) -> Rows:
         return whole_rows(rows, self.model.low, self.model.high, self.backend.bits)
 
-    def run(self) -> None:
+    def ask(self, arms: Mask) -> None:
         inquiry, asked = self.inquiry, 0
         self.add_rivals(on_goal=0)
-        while remaining := np.count_nonzero(inquiry.pending):
+        while remaining := np.count_nonzero(arms & inquiry.pending):
             if remaining != asked:
-                self._require_change(inquiry.leader, inquiry.pending)
+                self._require_change(inquiry.leader, arms & inquiry.pending)
                 asked = remaining
             solution = self.solve()
             point = None if solution.point is None else self._rounded(solution.point)
             if point is None or (point[-1] == 0 and solution.status is not Status.OPTIMAL):
                 return
             if point[-1] == 0:
-                inquiry.rule_out(inquiry.open)
+                inquiry.rule_out(arms)
             elif not (self.add_lazy_cuts(point) or self._examine(point[self.arms] > 0)):
                 return
 
@@ -70,6 +76,10 @@ class _Mip(CuttingModel):
             missing = try_witness(inquiry, candidate)
             if missing is None:
                 return False
+            if missing > 0 and self.description.is_hull:
+                for group in dooming_arms(inquiry, self.description.rows, candidate):
+                    self._require_change(candidate, group)
+                    inquiry.oracle.stats.cuts += 1
             if self.add_rivals(on_goal=0) or missing == 0:
                 return True
         self._require_change(candidate, inquiry.open)

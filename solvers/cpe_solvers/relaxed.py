@@ -11,7 +11,7 @@ from cpe_solvers.errors import Error
 from cpe_solvers.inquiry import Inquiry
 from cpe_solvers.linear import Rows
 from cpe_solvers.rows import unit_rows
-from cpe_solvers.screen import screen, screen_arm
+from cpe_solvers.screen import screen_arm, screened
 from cpe_solvers.witnesses import RESOLUTION, seek_witness, shortfall
 
 # With no duals to check, an LP's own optimum must clear zero by this much, in the inquiry's unit.
@@ -31,17 +31,17 @@ class Relaxed(BackendSolver):
         for arm in inquiry.pending_arms():
             seek_witness(inquiry, arm)
             if inquiry.pending[arm]:
-                program = program or _Lp(inquiry, self)
+                program = program or _Lp(inquiry, self.backend, self.work)
                 program.ask(arm)
 
 
 class _Lp(CuttingModel):
     """The goal is the least room that the point has in any rival's constraint. Below 0 means NO."""
 
-    def __init__(self, inquiry: Inquiry, solver: Relaxed) -> None:
+    def __init__(self, inquiry: Inquiry, backend: Backend, solves: int) -> None:
         # Bounds that no point reaches, so that the rivals' rows carry the whole dual weight.
         reach = 2.0 * len(inquiry.fixed) - inquiry.floor / inquiry.scale + 1
-        super().__init__(inquiry, solver, whole=False, goal=(-reach, reach))
+        super().__init__(inquiry, backend, solves, whole=False, goal=(-reach, reach))
 
     def _condition(self, rows: Rows) -> Rows:
         return unit_rows(rows)  # leaves rivals' rows, whose largest coefficient is the goal's, as they are
@@ -82,6 +82,6 @@ class _Lp(CuttingModel):
             return
         mixture = shares / shares.sum() @ np.array(list(self.rival_of_row.values()))
         if self.description.is_hull:  # the oracle's answer for the other arms is then the LP's own
-            screen(self.inquiry, mixture)
+            self.inquiry.rule_out(screened(self.inquiry, mixture))
         else:
             screen_arm(self.inquiry, arm, mixture)

@@ -16,16 +16,16 @@ def best_gains(margins: Margins, weights: Vector, rival: Mask) -> Vector:
     return np.where(margins.chosen == rival, lead - margins.loss, lead + margins.excess)
 
 
-def screen(inquiry: Inquiry, mixture: Vector | None = None) -> None:
-    """Rule out each arm whose every challenger breaks one constraint: the leader's, or a mixture of sets'."""
+def screened(inquiry: Inquiry, mixture: Vector | None = None) -> Mask:
+    """The arms whose every challenger breaks one constraint: the leader's, or a mixture of sets'."""
     region, leader = inquiry.region, inquiry.leader
     weights = region.against(leader if mixture is None else mixture)
     head_start = 0.0 if mixture is None else region.gain(leader, mixture)
-    inquiry.rule_out(best_gains(inquiry.margins(weights), weights, leader) < inquiry.floor - head_start)
+    return best_gains(inquiry.margins(weights), weights, leader) < inquiry.floor - head_start
 
 
 def screen_arm(inquiry: Inquiry, arm: int, mixture: Mask | Vector) -> Mask | None:
-    """The same for one arm, in one plain oracle call. Returns its best challenger, unless it is ruled out."""
+    """Rule out one arm in the same way, in a plain oracle call, or else return its best challenger."""
     found = inquiry.oracle.search(inquiry.region.against(mixture), inquiry.flipping(arm))
     if found is None or inquiry.region.gain(found.chosen, mixture) + found.excess < inquiry.floor:
         inquiry.rule_out(arm)
@@ -37,4 +37,4 @@ class Screen(InquirySolver):
     """Says NO or UNKNOWN, in two oracle calls."""
 
     def pursue(self, inquiry: Inquiry) -> None:
-        screen(inquiry)
+        inquiry.rule_out(screened(inquiry))

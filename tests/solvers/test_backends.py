@@ -210,3 +210,12 @@ except KeyboardInterrupt:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (0, "interrupted\n"), done.stderr
+
+
+def test_a_mip_that_is_too_hard_still_answers_for_the_easy_arms():
+    calls = itertools.count()
+    first_stops = Broken(lambda model: cpe.CpSat().solve(model) if next(calls) else Solution(Status.STOPPED))
+    case = random_case(assignment(5), 1)
+    nos = [case.decide(solver).verdicts == Verdict.NO for solver in (cpe.Exact(first_stops), "screen")]
+    assert nos[0].tolist() == nos[1].tolist()
+    assert nos[0][case.fixed == -1].any()

@@ -1,4 +1,4 @@
-"""The LP against an independent one, and FTPL against the LP and the MIP."""
+"""The LP against an independent one, FTPL against the LP and the MIP, and the MIP's own cuts."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,8 @@ from scipy.optimize import linprog
 import cpe_opt as cpe
 from cpe_opt import Verdict
 from cpe_solvers.arrays import OPEN
+from cpe_solvers.exchanges import dooming_arms
+from cpe_solvers.inquiry import Inquiry
 from cpe_solvers.oracle import Oracle
 from tests.solvers.cases import HULLS, assignment, family, random_case
 
@@ -70,3 +72,16 @@ def test_an_approximate_no_implies_the_mips(name):
         exact = case.decide("cpsat").verdicts
         for solver in ("ftpl", "lp"):
             assert (exact[case.decide(solver).verdicts == Verdict.NO] == Verdict.NO).all()
+
+
+@pytest.mark.parametrize("name", HULLS)
+def test_exchange_cuts_remove_no_member(name):
+    groups = 0
+    for seed in range(10):
+        case = random_case(family(name), seed)
+        inquiry, members = Inquiry(Oracle(case.sets), case.query()), case.members()
+        for chosen in case.face():
+            for group in dooming_arms(inquiry, case.sets.linear().rows, chosen):
+                assert (members != chosen)[:, group].any(axis=1).all()
+                groups += 1
+    assert groups > 10

@@ -50,6 +50,8 @@ class CpSat(Backend):
         parameters.cp_model_probing_level = 0
         parameters.symmetry_level = 0
         parameters.linearization_level = 2
+        if len(used) == 1:  # a question of feasibility, where its own cuts only double the time
+            parameters.cut_level = 0
         parameters.add_lp_constraints_lazily = False
         status = solver.solve(native)
 
