@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -14,7 +15,8 @@ from cpe_opt.theory.optima import best_set, challengers
 from cpe_solvers.arrays import Vector
 from cpe_solvers.errors import Error
 
-GROWTH = 0.07  # of the spending, in one step
+# A step adds a share to the spending, which falls from the first figure to the second: about 50 steps in all.
+FIRST_GROWTH, LAST_GROWTH = 0.3, 0.04
 # No arm falls below this share of an even split, so a misjudged mean or spread is put right in the end.
 LEAST_SHARE = 0.1
 # The worth of one more draw falls about as this power of the count: 2 from the variance, and 1 from the tail.
@@ -29,6 +31,7 @@ class Challenger(Algorithm):
         needs.no_delta(task, "challenger")
         if task.budget is None and task.max_cost is None and task.pool_sizes is None:
             raise Error("algorithm 'challenger' needs an end: a budget, a max_cost or items")
+        self._surprise = 0.0  # the farthest that any value has been from its arm's mean
 
     def plan(self) -> Plan | None:
         counts = self.tally.counts
@@ -40,13 +43,15 @@ class Challenger(Algorithm):
         ceiling = counts + np.where(np.isfinite(margins.loss), allowance.room, 0)
         if (ceiling == counts).all():
             return None
-        if ((counts == 0) & (ceiling > 0)).any():
-            planned = self._share(_evenly, allowance, ceiling)
-        else:
-            planned = self._share(
-                Risk(self.tally, margins, self.task.pool_sizes).log_worth, allowance, ceiling
-            )
-        return allowance.round_off(planned - counts, self._rng())
+        log_worth = _evenly
+        if counts[ceiling > 0].all():
+            log_worth = Risk(self.tally, self._surprise, margins, self.task.pool_sizes).log_worth
+        return allowance.round_off(self._share(log_worth, allowance, ceiling) - counts, self._rng())
+
+    def absorb(self, plan: Plan, values: Vector) -> None:
+        super().absorb(plan, values)
+        deviations = values - self.tally.means[plan.arms].repeat(plan.counts)
+        self._surprise = max(self._surprise, float(np.abs(deviations).max()))
 
     def judge(self) -> Finding:
         return Finding(best_set(self.oracle, estimated_means(self.tally), self.fixed).chosen, self.fixed)
@@ -54,7 +59,9 @@ class Challenger(Algorithm):
     def _share(self, log_worth: Callable[[Vector], Vector], allowance: Allowance, ceiling: Vector) -> Vector:
         """Each arm's count after the round. A long round is shared in steps, as if the means stayed put."""
         task, counts, price = self.task, self.tally.counts, allowance.price
-        size = GROWTH * float(price @ counts)
+        before = float(price @ counts)
+        total = before + allowance.left
+        size = _step(before, total)
         if task.rounds is not None:
             size = allowance.left / max(task.rounds - self.round, 1)
         planned = np.clip(1.0, counts, ceiling)
@@ -64,12 +71,17 @@ class Challenger(Algorithm):
             wanted = min(max(size, price @ added + missing * price.mean()), allowance.left) - price @ added
             if added.any() and wanted <= 1e-9 * spent:
                 break
-            step = min(float(wanted), GROWTH * spent + price.min())
+            step = min(float(wanted), _step(spent, total) + price.min())
             planned = np.clip(LEAST_SHARE * spent / price.sum(), planned, ceiling)
             step -= float(price @ planned) - spent
             urgency = (log_worth(np.maximum(planned, 1)) - np.log(price)) / STIFFNESS
             planned = _raise_most_urgent(planned, urgency, ceiling, price, step)
         return planned
+
+
+def _step(spent: float, total: float) -> float:
+    """Early steps can be coarse, since what they misplace is small beside the total."""
+    return min(FIRST_GROWTH * spent, LAST_GROWTH * math.sqrt(spent * total))
 
 
 def _evenly(counts: Vector) -> Vector:

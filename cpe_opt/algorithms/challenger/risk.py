@@ -8,8 +8,6 @@ from cpe_opt.algorithms.tally import Tally
 from cpe_solvers.arrays import Integers, Vector
 from cpe_solvers.family import Margins
 
-# An arm's spread starts as that of a typical arm, which counts as this many values of its own.
-PRIOR_VALUES = 4
 # Challengers further behind than this many standard errors are all alike.
 _HOPELESS = 1e3
 _TINY = 1e-300
@@ -22,15 +20,16 @@ class Risk:
     looks tied takes every draw, although no affordable number would separate a pair as close as it looks.
     """
 
-    def __init__(self, tally: Tally, margins: Margins, pool_sizes: Integers | None) -> None:
+    def __init__(self, tally: Tally, surprise: float, margins: Margins, pool_sizes: Integers | None) -> None:
         self._owners, self._members = margins.differences()
-        self._variances = _relative_variances(tally)
+        typical = _typical_variance(tally)
+        self._variances = _relative_variances(tally, typical, surprise)
         # A mean of n out of N items has the variance σ²(1/n − 1/N).
         self._whole = 0.0 if pool_sizes is None else 1 / pool_sizes
         counts = tally.counts.astype(float)
         typical_count = float(counts @ counts / counts.sum())  # of the arm that a random draw went to
         finest = np.sqrt(self._variance_of_leads(typical_count))
-        self._leads = margins.loss.clip(0) / np.sqrt(_typical_variance(tally)) + finest
+        self._leads = margins.loss.clip(0) / np.sqrt(typical) + finest
 
     def log_worth(self, counts: Vector) -> Vector:
         """The log of the fall in risk for one more draw of each arm, up to a constant."""
@@ -55,10 +54,14 @@ def estimated_means(tally: Tally) -> Vector:
     return np.where(seen, tally.means, tally.means[seen].mean() if seen.any() else 0.0)
 
 
-def _relative_variances(tally: Tally) -> Vector:
-    """Each arm's variance over the typical one. Never 0, since equal values so far prove nothing."""
-    freedom = np.maximum(tally.counts - 1, 0)
-    return (tally.squares / _typical_variance(tally) + PRIOR_VALUES) / (freedom + PRIOR_VALUES)
+def _relative_variances(tally: Tally, typical: float, surprise: float) -> Vector:
+    """Each arm's variance over the typical one, drawn towards 1.
+
+    A run of equal values proves little where other arms show rare jumps. So each arm is given imaginary
+    values of the typical variance, whose squares add up to that of the largest deviation seen in any arm.
+    """
+    imaginary = max(surprise**2 / typical, 1)
+    return (tally.squares / typical + imaginary) / (np.maximum(tally.counts - 1, 0) + imaginary)
 
 
 def _typical_variance(tally: Tally) -> float:
