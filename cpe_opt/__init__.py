@@ -18,7 +18,7 @@ from cpe_opt.sets import (
     TopK,
 )
 from cpe_opt.study import Result, RunError, Study, Trial, explore
-from cpe_solvers.backends.base import Backend
+from cpe_solvers.backends.base import Backend, Solution, Status
 from cpe_solvers.backends.cpsat import CpSat
 from cpe_solvers.backends.glop import Glop
 from cpe_solvers.backends.pulp import Pulp
@@ -53,7 +53,7 @@ __all__ = [
     "Relaxed",
     "Result",
     "RunError",
-    "Solver",
+    "Solver", "Solution", "Status",
     "SpanningTree",
     "Study",
     "SubGaussian",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets.assignment import listing
+from cpe_opt.sets.assignment import cycles, listing
 from cpe_solvers.arrays import OPEN, whole_face
 from tests.sets.structured_cases import grid, sparse_pairs
 
@@ -47,6 +47,15 @@ def test_the_best_tree_agrees_with_networkx():
     nx.set_edge_attributes(graph, dict(zip(graph.edges, weights, strict=True)), "weight")
     chosen = cpe.SpanningTree(graph).maximize(weights, whole_face(len(weights)))
     assert weights @ chosen == pytest.approx(nx.maximum_spanning_tree(graph).size("weight"))
+
+
+def test_far_challengers_are_reported_in_part(monkeypatch):
+    sets, weights = cpe.Assignment(grid(8, 8)), np.random.default_rng(0).normal(size=64)
+    margins = sets.margins(weights, whole_face(64))
+    everything = set(zip(*margins.differences(), strict=True))
+    monkeypatch.setattr(cycles, "_TRACED_CYCLES", 8)
+    reported = set(zip(*margins.differences(), strict=True))
+    assert {(a, b) for a, b in everything if a == b or margins.chosen[a]} <= reported < everything
 
 
 def test_a_long_ring_has_two_matchings():

@@ -70,7 +70,7 @@ def bounds(market: Market) -> tuple[Vector, Vector]:
     sets = counts.log_product(bound for part, times in parts for bound in [part.set_bound] * times)
     neighbours = counts.log_sum(part.neighbour_bound + np.log(times) for part, times in parts)
     # The nearest matchings weigh most in a certificate's charge, so they get a closer look.
-    if len(market.slots) < market.columns or any(part.multiplicity > 1 for part, _ in parts):
+    if len(market.slots) < market.columns or (market.parallel > 1).any():
         swaps, most = 1, _single_swaps(market)
     else:
         swaps, most = 2, _double_swaps(market)
@@ -82,8 +82,7 @@ def bounds(market: Market) -> tuple[Vector, Vector]:
 def _single_swaps(market: Market) -> float:
     """Exactly the most ways to replace one edge, by a parallel one or one to a free column."""
     while_free = np.bincount(market.column, market.need[market.row])
-    _, cell, parallel = np.unique(market.cell, return_inverse=True, return_counts=True)
-    return float(while_free.sum() + _best_total(market, parallel[cell] - 1.0 - while_free[market.column]))
+    return float(while_free.sum() + _best_total(market, market.parallel - 1.0 - while_free[market.column]))
 
 
 def _double_swaps(market: Market) -> float:
@@ -113,7 +112,7 @@ def _components(market: Market) -> Counter[_Component]:
     )
     count, labels = connected_components(graph, directed=False)
     multiplicity = np.ones(count, dtype=np.int64)
-    np.maximum.at(multiplicity, labels[graph.tocoo().row], graph.data.astype(np.int64))
+    np.maximum.at(multiplicity, labels[market.row], market.parallel)
     rows: list[list[tuple[int, int]]] = [[] for _ in range(count)]
     columns: list[list[int]] = [[] for _ in range(count)]
     for label, need, degree in zip(labels, market.need.tolist(), market.degree.tolist(), strict=False):

@@ -23,6 +23,7 @@ Predecessors: TypeAlias = Callable[[], NDArray[np.signedinteger]]
 
 # Up to this size Floyd–Warshall is the faster on any graph, and on dense ones beyond it.
 _FLOYD_WARSHALL_NODES = 160
+_TRACED_CYCLES = 20_000
 
 
 def margins(market: Market, weights: Vector, matched: Mask) -> Margins:
@@ -56,7 +57,10 @@ def margins(market: Market, weights: Vector, matched: Mask) -> Margins:
         taker = np.empty(market.columns, dtype=np.int64)
         taker[market.column[cheapest]] = cheapest
         first = np.where(matched, taker[market.column], np.arange(len(matched)))[edges]
-        cycle, arc = _trace(first, nodes, tail, head, cost, predecessors)
+        # Far challengers hardly steer sampling. In a large market, only their first arc is reported.
+        near = np.argsort(np.where(matched, -1.0, cycle_cost)[edges])[:_TRACED_CYCLES]
+        traced, later = _trace(first[near], nodes, tail, head, cost, predecessors)
+        cycle, arc = np.append(np.arange(len(edges)), near[traced]), np.append(first, later)
         displaces = ~matched[arc] & (displaced[arc] >= 0)
         owners = edges[np.concatenate([cycle, cycle[displaces]])]
         return market.arms[owners], market.arms[np.concatenate([arc, displaced[arc[displaces]]])]
@@ -67,12 +71,12 @@ def margins(market: Market, weights: Vector, matched: Mask) -> Margins:
 def _trace(
     first: Integers, nodes: int, tail: Integers, head: Integers, cost: Vector, predecessors: Predecessors
 ) -> tuple[Integers, Integers]:
-    """Pairs (i, arc) for all arcs on the shortest cycle through the arc `first[i]`."""
+    """Pairs (i, arc) for the other arcs on the shortest cycle through the arc `first[i]`."""
     arcs = _cheapest_arcs(nodes, tail, head, cost)
     arc_between = np.zeros((nodes, nodes), dtype=np.int32)
     arc_between[tail[arcs], head[arcs]] = arcs
     cycle, source, at = np.arange(len(first)), head[first], tail[first]
-    cycles, steps, previous = [cycle], [first], predecessors()
+    cycles, steps, previous = [cycle[:0]], [first[:0]], predecessors()
     for _ in range(nodes):
         going = at != source
         if not going.any():

@@ -18,7 +18,7 @@ class DeadEnds(Exception):
 
 def plainly_exceeds(market: Market, limit: int) -> bool:
     """By Ostrand's lower bound: in order of degree, each slot has a choice for each column not yet used."""
-    distinct = np.bincount(np.unique(market.cell) // max(market.columns, 1), minlength=market.rows)
+    distinct = np.bincount(market.row, 1 / market.parallel).round()
     choices = np.maximum(np.sort(distinct[market.slots]) - np.arange(len(market.slots)), 1)
     orders_within_rows = sum(lgamma(need + 1) for need in market.need.tolist())
     return limit < 1 or bool(np.log(choices).sum() - orders_within_rows > log(limit + 0.5))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from cpe_solvers.arrays import Integers, Mask, Vector
@@ -26,6 +28,12 @@ class Market:
         self.degree = np.bincount(self.row, minlength=self.rows)
         self.slots = np.repeat(np.arange(self.rows), self.need)  # each row, once for each partner
         self.cell = self.row * self.columns + self.column
+
+    @cached_property
+    def parallel(self) -> Integers:
+        """For each edge, how many edges join its row and column."""
+        _, cell, repeats = np.unique(self.cell, return_inverse=True, return_counts=True)
+        return repeats[cell]
 
     def match(self, weights: Vector) -> Mask | None:
         """The edges of the best matching, given a weight for each edge."""

@@ -111,8 +111,9 @@ class Blocks:
         new, i, j = (~(rows[its_rows][:, :, None] & columns[its_columns][:, None, :])).nonzero()
         added = self.grid[its_rows[new, i], its_columns[new, j]]
         kept_rows = self.choices[:, rows][choices][which]
-        kept_columns = (its_columns[:, :, None] == columns.nonzero()[0]).any(axis=1)
-        old, i, j = (~(kept_rows[:, :, None] & kept_columns[:, None, :])).nonzero()
+        kept_columns = np.zeros((len(row), width + 1), dtype=bool)  # with a last place for new columns
+        np.put_along_axis(kept_columns, np.where(columns, columns.cumsum() - 1, width)[its_columns], True, 1)
+        old, i, j = (~(kept_rows[:, :, None] & kept_columns[:, None, :-1])).nonzero()
         dropped = self.grid[np.ix_(rows, columns)][i, j]
         return self.grid[row, column][np.concatenate([new, old])], np.concatenate([added, dropped])
 
