@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import logging
+import warnings
 from abc import ABC, abstractmethod
 from time import perf_counter
+from traceback import format_exc
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from cpe_solvers.inquiry import Inquiry, InquirySolver, require_modest_size
 from cpe_solvers.linear import LinearDescription, Rows
 from cpe_solvers.rows import rows_at_least
 
-_log = logging.getLogger(__name__)
 # Rivals' rows are dense, so only the latest join the model at any one time.
 _RIVALS_AT_ONCE = 32
 
@@ -63,10 +63,12 @@ class CuttingModel(ABC):
 
     @abstractmethod
     def _condition(self, rows: Rows) -> Rows:
-        """The rows as the back end should see them."""
+        """A copy of the rows, as the back end should see them."""
 
     def add(self, rows: Rows) -> None:
-        self.model.blocks.append(self._condition(rows))
+        rows = self._condition(rows)
+        rows.matrix.resize((len(rows.low), len(self.model.low)))
+        self.model.blocks.append(rows)
         self._row_count += len(rows.low)
 
     def add_dense(self, on_arms: Vector, on_goal: float, low: Vector) -> None:
@@ -107,8 +109,9 @@ class CuttingModel(ABC):
         stats, began = self.inquiry.oracle.stats, perf_counter()
         try:
             solution = self.backend.solve(self.model)
-        except Exception as error:
-            _log.warning("A solver failed, so the arms left in this query stay open: %r", error)
+        except Exception:
+            # A warning is shown once for each text, however many queries fail in the same way.
+            warnings.warn(f"A solver failed, so arms stay open.\n{format_exc()}", stacklevel=1)
             solution, self.solves_left = Solution(Status.FAILED), 0
         stats.solver_calls += 1
         stats.solver_seconds += perf_counter() - began

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_solvers.arrays import Mask, whole_face
+from cpe_solvers.arrays import Integers, Mask, Vector, whole_face
 from cpe_solvers.checks import require_amount
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Family
@@ -43,9 +43,9 @@ def decide_listed(inquiry: Inquiry, sets: Mask) -> None:
         points @ (region.radius - region.centre),
     )
 
-    def gains(candidates: np.ndarray, rivals: np.ndarray | slice) -> np.ndarray:
+    def gains(candidates: Integers, rivals: Integers | slice) -> Vector:
         shared = points[candidates] * (2 * region.radius) @ points[rivals].T
-        return as_candidate[candidates, None] + as_rival[rivals] - shared
+        return np.asarray(as_candidate[candidates, None] + as_rival[rivals] - shared)
 
     untried = np.arange(len(sets))
     while len(untried := untried[(differs[untried] & inquiry.pending).any(axis=1)]):

@@ -55,7 +55,7 @@ class _Mip(CuttingModel):
     def ask(self, arms: Mask) -> None:
         inquiry, asked = self.inquiry, 0
         self.add_rivals(on_goal=0)
-        while remaining := np.count_nonzero(arms & inquiry.pending):
+        while remaining := int((arms & inquiry.pending).sum()):
             if remaining != asked:
                 self._require_change(inquiry.leader, arms & inquiry.pending)
                 asked = remaining
@@ -87,7 +87,7 @@ class _Mip(CuttingModel):
 
     def _require_change(self, chosen: Mask, arms: Mask) -> None:
         """The goal is at most the number of these arms on which the solution differs from `chosen`."""
-        signs = arms * (1.0 - 2.0 * chosen)
+        signs = np.where(chosen, -1.0, 1.0) * arms
         self.add_dense(signs[None], -1, np.array([signs @ chosen]))
 
     def _rounded(self, point: Vector) -> Vector | None:

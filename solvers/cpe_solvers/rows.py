@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_solvers.arrays import Integers, Vector
+from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.linear import Rows
 from cpe_solvers.rounding import EPSILON
 
@@ -50,7 +50,7 @@ def _owners(rows: Rows) -> Integers:
     return np.repeat(np.arange(len(rows.low)), np.diff(rows.matrix.indptr))
 
 
-def _row_sums(rows: Rows, values: Vector | np.ndarray[tuple[int], np.dtype[np.bool_]]) -> Vector:
+def _row_sums(rows: Rows, values: Vector | Mask) -> Vector:
     return np.bincount(_owners(rows), values, len(rows.low)).astype(np.float64)
 
 

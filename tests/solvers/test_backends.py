@@ -122,11 +122,21 @@ CRIPPLED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:A solver failed")
 @pytest.mark.parametrize("name", CRIPPLED)
 def test_a_time_out_or_a_failure_is_unknown(name):
     sets, centre = assignment(5), np.eye(5).ravel()
     assert set(cpe.disagreement(sets, centre, 0.1, solver="enumerate").values()) == {Verdict.NO}
     assert set(cpe.disagreement(sets, centre, 0.1, solver=CRIPPLED[name]).values()) == {Verdict.UNKNOWN}
+
+
+def test_an_exception_in_a_back_end_is_shown():
+    with pytest.warns(UserWarning, match="out of licences"):
+        random_case(assignment(4), 1).decide(cpe.Exact(Broken(crash)))
+
+
+def test_a_gap_that_could_hide_a_set_is_not_optimal():
+    assert cbc(gapAbs=1).solve(random_model(0, whole=True)).status is Status.STOPPED
 
 
 def test_an_lp_that_lies_about_its_optimum_is_caught():
@@ -219,3 +229,11 @@ def test_a_mip_that_is_too_hard_still_answers_for_the_easy_arms():
     nos = [case.decide(solver).verdicts == Verdict.NO for solver in (cpe.Exact(first_stops), "screen")]
     assert nos[0].tolist() == nos[1].tolist()
     assert nos[0][case.fixed == -1].any()
+
+
+@pytest.mark.parametrize("solver", ["cpsat", "lp"])
+def test_ortools_that_cannot_load_is_refused_before_any_work(solver, monkeypatch):
+    for module in ("sat.python.cp_model", "linear_solver.pywraplp"):
+        monkeypatch.setitem(sys.modules, f"ortools.{module}", None)
+    with pytest.raises(cpe.Error, match="highspy"):
+        cpe.disagreement(assignment(2), [1, 0, 0, 1], 0.1, solver=solver)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpe_solvers.backends.base import Backend, Model, Solution, Status
-from cpe_solvers.checks import require_amount
+from cpe_solvers.checks import require_amount, require_ortools
 
 _INFINITY = 2**62
 
@@ -23,6 +23,9 @@ class CpSat(Backend):
 
     def __post_init__(self) -> None:
         require_amount("effort", self.effort)
+
+    def check(self) -> None:
+        require_ortools("sat.python.cp_model")
 
     def solve(self, model: Model) -> Solution:
         from ortools.sat.python import cp_model

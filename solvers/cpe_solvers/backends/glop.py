@@ -9,7 +9,7 @@ import numpy as np
 
 from cpe_solvers.arrays import Vector
 from cpe_solvers.backends.base import Backend, Model, Solution, Status
-from cpe_solvers.checks import require_amount
+from cpe_solvers.checks import require_amount, require_ortools
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,9 @@ class Glop(Backend):
 
     def __post_init__(self) -> None:
         require_amount("iterations", self.iterations)
+
+    def check(self) -> None:
+        require_ortools("linear_solver.pywraplp")
 
     def session(self) -> Backend:
         return _Session(int(self.iterations))

@@ -15,8 +15,9 @@ from cpe_solvers.backends.base import Backend, Model, Solution, Status
 from cpe_solvers.errors import Error
 
 _CBC_NODES = 2_000
-# PuLP 4's codes for a time, memory, node, gap, iteration or solution limit, an interrupt and a plain stop.
-_STOP_CODES = range(-11, -3)
+# PuLP's status codes. Only PuLP 4 has those below -3.
+_OPTIMAL, _NOT_SOLVED, _INFEASIBLE, _WITHIN_GAP = 1, 0, -1, -7
+_LIMITS = range(-11, -3)
 
 
 class Pulp(Backend):
@@ -39,7 +40,7 @@ class Pulp(Backend):
         # At its time limit CBC may claim anything, "infeasible" and "optimal" included.
         if self.solver.timeLimit is not None and perf_counter() - began >= self.solver.timeLimit:
             return Solution(Status.STOPPED)
-        if (status := _status(outcome, problem)) is not Status.OPTIMAL:
+        if (status := _status(outcome, problem, self.solver.optionsDict)) is not Status.OPTIMAL:
             return Solution(status)
 
         values = np.array([variable.value() for variable in variables], dtype=np.float64)
@@ -95,11 +96,15 @@ def _translate(model: Model) -> tuple[Any, list[Any], list[int]]:
     return problem, variables, owners
 
 
-def _status(outcome: Any, problem: Any) -> Status:
+def _status(outcome: Any, problem: Any, options: dict[str, Any]) -> Status:
     if isinstance(outcome, int):  # PuLP 3, where a stop with a solution reads as optimal but for `sol_status`
-        code = 0 if outcome == 1 and problem.sol_status != 1 else outcome
+        code = _NOT_SOLVED if outcome == _OPTIMAL and problem.sol_status != _OPTIMAL else outcome
     else:
         code = int(outcome.status)
-    if code == 0 or code in _STOP_CODES:
+    if code in (_OPTIMAL, _WITHIN_GAP):
+        # CBC reports even its default gap as met. One below 1 cannot hide a goal of 1 behind a goal of 0.
+        loose = max(options.get("gapAbs") or 0, options.get("gapRel") or 0) >= 1
+        return Status.STOPPED if loose else Status.OPTIMAL
+    if code == _NOT_SOLVED or code in _LIMITS:
         return Status.STOPPED
-    return {1: Status.OPTIMAL, -1: Status.INFEASIBLE}.get(code, Status.FAILED)
+    return Status.INFEASIBLE if code == _INFEASIBLE else Status.FAILED
