@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cpe_opt.report.files import protect_studies
 from cpe_opt.report.view import Shade, View
 from cpe_solvers.errors import Error
 
@@ -28,7 +29,7 @@ def write_html(source: Study | Result, path: str | os.PathLike[str], title: str 
     from cpe_opt.report import page
 
     try:
-        page.refuse_to_replace_study(path)
+        protect_studies(path)
         path.write_text(page.render(view, title), encoding="utf-8")
     except OSError as error:
         raise Error(f"cannot write the report to {path}: {error.strerror}") from None

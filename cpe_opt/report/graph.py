@@ -36,7 +36,7 @@ def picture(
     graph = _Graph(sets, positions)
     width, height = np.ptp(graph.points, axis=0)
     return style.Picture(
-        1.2 + 4 * float(np.clip(height / (width or 1), 0.4, 0.9)), partial(_draw, view, shading, graph)
+        1.2 + 4 * float(np.clip(height / (width or 1), 0.55, 0.9)), partial(_draw, view, shading, graph)
     )
 
 
@@ -91,6 +91,8 @@ def _draw_edges(axes: Axes, view: View, shading: Shading, graph: _Graph, drawn: 
             arms = np.flatnonzero(members)
             _add_lines(axes, graph.curves[arms], colors=_CASING, lw=widths[arms] + max(3.6 * graph.pen, 2.4))
             casing = [Stroke(linewidth=6, foreground=_CASING, dashes=_UNBROKEN, capstyle="butt"), Normal()]
+        else:  # in a dense graph they would bury the chosen edges
+            widths[arms] *= np.clip(2.5 * len(graph.nodes) / len(graph.ends), 0.3, 1)
         _add_lines(axes, graph.curves[arms], colors=shading.colours[arms], lw=widths[arms], ls=dashes)
         key.append(
             Line2D([], [], color=style.OPEN, ls=dashes, path_effects=casing, label=view.wording[standing])

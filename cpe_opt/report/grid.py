@@ -102,7 +102,7 @@ def _fill_cells(axes: Axes, shading: Shading, grid: _Grid) -> Integers:
 def _write_values(axes: Axes, shading: Shading, grid: _Grid, shown: Integers) -> bool:
     """Write each cell's number in it, if they all fit."""
     texts = [shading.write(value) for value in shading.values[shown]]
-    if not 0 < max(map(len, texts)) * _CHARACTER_POINTS <= grid.cell_width - 10 or grid.cell_height < 17:
+    if not 0 < max(map(len, texts)) * _CHARACTER_POINTS <= grid.cell_width - 10 or grid.cell_height < 13:
         return False
     for arm, text in zip(shown, texts, strict=True):
         colour = "white" if shading.darkness[arm] > 0.55 else style.INK

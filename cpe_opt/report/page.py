@@ -5,26 +5,17 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable, Iterator
 from importlib import resources
-from pathlib import Path
 
 import numpy as np
 
 from cpe_opt.report import arms, progress, structure, style, svg
 from cpe_opt.report.view import Standing, View, name, printable
 from cpe_opt.study import wording
-from cpe_solvers.errors import Error
 
 MOST_ROWS = 5_000
 _MOST_CHIPS = 24
 _SYMBOLS = "●○△×"  # by standing, as in the pictures
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-
-
-def refuse_to_replace_study(path: Path) -> None:
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(15) == b"SQLite format 3":
-                raise Error(f"{path} is a study or another database; give the report a path of its own")
 
 
 def render(view: View, title: str | None) -> str:
@@ -65,6 +56,9 @@ def _answer(view: View) -> str:
     body = f'<ul class="chips">{"".join(chips)}</ul>' if members else "<p>The empty set.</p>"
     if not np.isnan(total := view.estimate[members].sum()):
         body += _note(f"Estimated total: {view.number_format(3)(total)}")
+    for limit in view.limits:
+        used = sum(limit.weights[arm] for arm in view.result.best)
+        body += _note(f"Limit: it takes {used:,.10g} of at most {limit.at_most:,.10g}.")
     if view.result.certified and view.is_open.any():
         body += _note(
             f"Open arms: {view.is_open.sum():,}. Another choice among them may be better, "

@@ -33,7 +33,7 @@ def _draw(view: View, figure: style.Canvas) -> None:
         )
 
     open_axes.set_title("Open arms: not yet settled in or out")
-    open_axes.set(xlabel="Samples", xlim=(0, 1.03 * max(1, samples[-1])), ylim=(0, 1.08 * len(view.arms)))
+    open_axes.set(xlabel="Samples", xlim=(0, 1.05 * max(1, samples[-1])), ylim=(0, 1.08 * len(view.arms)))
     style.count_ticks(open_axes.xaxis, bins=6)
     style.count_ticks(open_axes.yaxis)
     if rounds:
@@ -53,7 +53,7 @@ def _draw_losses(axes: Axes, samples: Vector, losses: Vector, tolerance: float) 
     style.log_ticks(axes.yaxis, floor, ceiling, counts=False)
     _draw_steps(axes, samples, np.maximum(losses, floor), style.CHOSEN)
     if losses[-1] <= 0:
-        axes.annotate("0", (samples[-1], floor), (-7, 3), textcoords="offset points", ha="right")
+        axes.annotate("0", (samples[-1], floor), (4, 3), textcoords="offset points")
     if tolerance > 0:
         axes.axhline(
             tolerance, color=style.INK, linestyle="--", linewidth=1, label=f"tolerance {tolerance:g}"

@@ -119,7 +119,7 @@ def log_ticks(axis: Axis, low: float, high: float, counts: bool = True) -> None:
     axis.set_major_locator(
         ticker.LogLocator(subs=(1, 2, 5) if np.log10(high / low) < 2.2 else (1,), numticks=7)
     )
-    axis.set_major_formatter(ticker.EngFormatter(sep="") if counts else ticker.StrMethodFormatter("{x:,g}"))
+    axis.set_major_formatter(ticker.EngFormatter(sep="") if counts else ticker.StrMethodFormatter("{x:,.9g}"))
     axis.set_minor_locator(ticker.NullLocator())
 
 

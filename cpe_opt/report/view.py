@@ -48,7 +48,9 @@ class View:
             raise Error(f"pictures need a Study or a Result, not a {type(source).__name__}")
         self.settings, table = self.result.settings, self.result.to_dataframe()
         self.sets = self.result.sets
+        self.limits: list[Limited] = []
         while isinstance(self.sets, Limited):
+            self.limits.insert(0, self.sets)
             self.sets = self.sets.parent
         self.arms = self.sets.arms
         self.estimate: Vector = table["estimate"].to_numpy(float)
