@@ -15,10 +15,11 @@ from cpe_solvers.errors import Error
 
 
 class ArmsFile:
-    """A row per arm. A table of scores, with `item` and a column per arm, will also do."""
+    """A row per arm. If the file `holds_scores` too, it may have `item` and a column per arm instead."""
 
-    def __init__(self, path: Path, decimal: DecimalMark | None) -> None:
-        self._table, self._decimal = read_table(path, ("arm",), ("item",)), decimal
+    def __init__(self, path: Path, decimal: DecimalMark | None, holds_scores: bool) -> None:
+        headers = [("arm",), ("item",)] if holds_scores else [("arm",)]
+        self._table, self._decimal = read_table(path, *headers), decimal
         if not self._table.rows:
             raise Error(f"{self._table.name} has no rows below its header")
 

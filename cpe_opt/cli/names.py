@@ -45,6 +45,11 @@ def loose_form(text: str) -> str:
     return unicodedata.normalize("NFKC", exact_form(text)).casefold()
 
 
+def near_form(text: str) -> str:
+    """Equal for texts that differ by a slip of the hand: letter case, or stray punctuation around them."""
+    return loose_form(text).rstrip(".,;:").strip("*'\"") or text
+
+
 def could_be_saved_as(label: Hashable, cell: str) -> bool:
     """Whether a spreadsheet may have made `cell` of the label: 7 of 007, TRUE of true, 2-Jan of 1-2."""
     text = label_text(label)
@@ -63,7 +68,7 @@ def _number(text: str) -> float:
 
 def _outline(text: str) -> str | float:
     """What is left of a name after a slip of the hand or a spreadsheet's conversion."""
-    return _number(text) if _NUMBER.fullmatch(text) else re.sub(r"\W", "", loose_form(text))
+    return _number(text) if _NUMBER.fullmatch(text) else near_form(text)
 
 
 class Names:
@@ -81,7 +86,9 @@ class Names:
         if (position := self.find(cell)) is not None:
             return position
         if near := self._by_outline.get(_outline(cell)):
-            raise Error(f"there is no {self.kind} {cell!r}; if it means {near!r}, write it so")
+            raise Error(
+                f"there is no {self.kind} {cell!r}; if it means {near!r}, write it so, or else remove it"
+            )
         self.skipped.append(cell)
         return -1
 

@@ -35,17 +35,22 @@ _NOT_PLAIN = re.compile(r"[^-+.0-9eE]")
 
 def read_number(text: str, decimal: DecimalMark | None) -> float:
     """One number that a program printed. An error's message goes on from the text: "is not a number"."""
-    return _interpret([text], decimal, plain_means_point=True)[text]
+    return _interpret([text], decimal, plain_means_point=True, whole=False)[text]
 
 
-def read_numbers(table: Table, positions: Sequence[int], decimal: DecimalMark | None) -> Vector:
-    """An array with a row for each of these columns, and NaN for a blank cell."""
+def read_numbers(
+    table: Table, positions: Sequence[int], decimal: DecimalMark | None, *, whole: bool = False
+) -> Vector:
+    """An array with a row for each of these columns, and NaN for a blank cell.
+
+    With `whole`, 1,200 is 1200, since 1.2 would not do.
+    """
     cells = [cell for position in positions for cell in table.cells(position)]
     plain_means_point = decimal is DecimalMark.POINT or (decimal is None and table.separator == ",")
     values = _read_plain(cells) if plain_means_point else None
     if values is None:
         try:
-            by_text = _interpret(filter(None, dict.fromkeys(cells)), decimal, plain_means_point)
+            by_text = _interpret(filter(None, dict.fromkeys(cells)), decimal, plain_means_point, whole)
         except _UnreadableError as error:
             column, row = divmod(cells.index(error.text), len(table.rows))
             where = f"{error.text[:40]!r} in column {table.header[positions[column]]!r}"
@@ -54,9 +59,11 @@ def read_numbers(table: Table, positions: Sequence[int], decimal: DecimalMark | 
     return values.reshape(len(positions), len(table.rows))
 
 
-def read_full_column(table: Table, column: str, decimal: DecimalMark | None) -> Vector:
+def read_full_column(
+    table: Table, column: str, decimal: DecimalMark | None, *, whole: bool = False
+) -> Vector:
     """A column with a number in every row."""
-    values: Vector = read_numbers(table, [table.position(column)], decimal)[0]
+    values: Vector = read_numbers(table, [table.position(column)], decimal, whole=whole)[0]
     for row in np.flatnonzero(np.isnan(values))[:1]:
         raise table.error(int(row), f"the {column} is blank")
     return values
@@ -79,8 +86,10 @@ def _read_plain(cells: list[str]) -> Vector | None:
     return None if np.isinf(values).any() else values
 
 
-def _interpret(texts: Iterable[str], stated: DecimalMark | None, plain_means_point: bool) -> dict[str, float]:
-    options = {text: _readings(number) for text, number in _without_currency(list(texts)).items()}
+def _interpret(
+    texts: Iterable[str], stated: DecimalMark | None, plain_means_point: bool, whole: bool
+) -> dict[str, float]:
+    options = {text: _readings(number, whole) for text, number in _without_currency(list(texts)).items()}
     for text, values in options.items():
         if not values:
             raise _UnreadableError(text, "is not a number")
@@ -103,7 +112,7 @@ def _interpret(texts: Iterable[str], stated: DecimalMark | None, plain_means_poi
     return {text: values[mark] if mark in values else values.popitem()[1] for text, values in options.items()}
 
 
-def _readings(text: str) -> dict[DecimalMark, float]:
+def _readings(text: str, whole: bool) -> dict[DecimalMark, float]:
     """The value of `text` under each decimal mark with which it is a finite number."""
     text = re.sub(r"[−–－]", "-", re.sub(r"\s", " ", text))
     values = {
@@ -111,7 +120,8 @@ def _readings(text: str) -> dict[DecimalMark, float]:
         for mark, notation in _NOTATIONS.items()
         if notation.fullmatch(text)
     }
-    return {mark: value for mark, value in values.items() if abs(value) < np.inf}
+    finite = {mark: value for mark, value in values.items() if abs(value) < np.inf}
+    return {mark: value for mark, value in finite.items() if whole and value.is_integer()} or finite
 
 
 def _without_currency(texts: list[str]) -> dict[str, str]:

@@ -69,7 +69,8 @@ def read_records(
     """The values recorded for these arms. Each lies within the bounds of `noise`."""
     table = read_table(path, ("arm", "value"), ("item",))
     names = Names(arms, "arm")
-    records = (_read_long if table.has("arm") and table.has("value") else _read_wide)(table, names, decimal)
+    is_long = table.has("arm") and (table.has("value") or names.find("arm") is None)
+    records = (_read_long if is_long else _read_wide)(table, names, decimal)
     if not len(records.values):
         raise Error(f"{table.name} has no values for any arm of the study, such as {label_text(arms[0])!r}")
     if noise is not None and (bounds := noise.for_arms(arms).values) is not None:
@@ -129,7 +130,7 @@ def _read_long(table: Table, names: Names, decimal: DecimalMark | None) -> Recor
 
 
 def _read_counts(table: Table, decimal: DecimalMark | None) -> Integers:
-    counts = read_full_column(table, "count", decimal)
+    counts = read_full_column(table, "count", decimal, whole=True)
     for row in np.flatnonzero((counts < 0) | (counts > _LARGEST_COUNT) | (counts % 1 != 0))[:1]:
         raise table.error(int(row), f"the count {counts[row]:g} is not a whole number from 0 to 10^12")
     return counts.astype(np.int64)

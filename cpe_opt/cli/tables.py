@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
 
-from cpe_opt.cli.names import exact_form, loose_form
+from cpe_opt.cli.names import exact_form, loose_form, near_form
 from cpe_solvers.errors import Error
 
 _SEPARATORS = ",;\t"
@@ -54,10 +54,10 @@ class Table:
         """Names that may repeat, each in its first spelling, column after column."""
         cells = [cell for column in columns for cell in self.texts(column)]
         first: dict[str, str] = {}
-        spellings = {cell: first.setdefault(loose_form(cell), cell) for cell in dict.fromkeys(cells)}
+        spellings = {cell: first.setdefault(near_form(cell), cell) for cell in dict.fromkeys(cells)}
         for cell, spelling in spellings.items():
             if cell != spelling and exact_form(cell) != exact_form(spelling):
-                cause = f"{cell!r} differs from {spelling!r} only in case; make them the same or distinct"
+                cause = f"{cell!r} is nearly {spelling!r}; spell them the same, or tell them apart"
                 raise self.error(cells.index(cell) % len(self.rows), cause)
         return [spellings[cell] for cell in cells]
 

@@ -4,7 +4,7 @@ import pytest
 
 import cpe_opt as cpe
 
-BUDGET = ("--maximize", "--budget", 300, "--seed", 1)
+BUDGET = ("--maximize", "--budget", 24, "--algorithm", "uniform", "--seed", 1)
 GRID = """arm,group,left,right,cost,weight,value
 ax,a,a,x,5,1,9
 ay,a,a,y,1,5,7
@@ -27,7 +27,7 @@ LISTED = "set,arm,value\none,a,1\none,b,2\ntwo,b,2\ntwo,c,5\nthree,c,5\n"
         (GRID, "--limit cost 3 --per-group --limit WEIGHT 3", "az bx"),
         (GRID, "--one-block", "ax ay az"),
         (GRID, "--assignment", "ay bx"),
-        (GRID + "aw,a,a,w,1,1,4\nbw,b,b,w,1,1,0\n", "--assignment --capacity 2", "ay aw bx bz|ay az bx bw"),
+        (GRID + "aw,a,a,w,1,1,2\nbw,b,b,w,1,1,0\n", "--assignment --capacity 2", "ay az bx bw"),
         (GRID, "--biclique 2 2", "ax ay bx by"),
         (GRID, "--subset --limit cost 3", "ay bx by"),
         (GRAPH, "--path s t", "st"),
@@ -38,8 +38,7 @@ LISTED = "set,arm,value\none,a,1\none,b,2\ntwo,b,2\ntwo,c,5\nthree,c,5\n"
 )
 def test_each_kind_of_set_finds_its_best(cli, table, options, best):
     cli("init", "s.db", "--arms", cli.write("t.csv", table), *options.split(), *BUDGET)
-    found = set(cli.json("replay", "s.db", "t.csv")["best"])
-    assert found in [set(each.split()) for each in best.split("|")]
+    assert set(cli.json("replay", "s.db", "t.csv")["best"]) == set(best.split())
 
 
 def test_settings_reach_the_study(cli):
@@ -75,11 +74,13 @@ def test_settings_reach_the_study(cli):
         (GRAPH, "--path s q --maximize --budget 9", 1, "has 'q' as its source or target"),
         (GRAPH, "--assignment --maximize --budget 9", 1, "no column 'left'"),
         (GRID + "aw,a,a,w\n", "--biclique 1 1 --maximize", 1, "no arm with left 'b' and right 'w'"),
-        (GRID + "aw,A\n", "--per-group --maximize", 1, "row 8: 'A' differs from 'a' only in case"),
+        (GRID + "aw,A\n", "--per-group --maximize", 1, "row 8: 'A' is nearly 'a'"),
+        (GRAPH + "x,s,t.\n", "--path s t --maximize", 1, "row 6: 't.' is nearly 't'"),
+        ("item,cost\ni,1\n", "--top 1 --maximize", 1, "needs a header row with 'arm'"),
         ("arm\nZoë\nb\nZoe\u0308\n", "--top 1 --maximize", 1, "row 4: arm 'Zoe\u0308' is already in row 2"),
         ("arm\nSmith, J\n", "--top 1 --maximize", 1, "row 2: 2 cells"),
         ("arm\n", "--top 1 --maximize", 1, "no rows below its header"),
-        ("item,a,note\ni,1,hard\n", "--top 1 --maximize", 1, "row 2: 'hard' in column 'note'"),
+        ("item,a,note\ni,1,hard\n", "--top 1 --maximize --items t.csv", 1, "row 2: 'hard' in column 'note'"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_no_file(cli, table, options, code, message):

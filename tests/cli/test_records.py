@@ -32,6 +32,16 @@ def test_counted_history_is_shuffled(cli):
     assert values != sorted(values)
 
 
+@pytest.mark.parametrize("content", ['arm,value,count\na,1,"1,200"\n', "arm;value;count\na;0,5;1.200\n"])
+def test_a_count_is_whole_so_its_separator_marks_thousands(cli, content):
+    assert cli.best_of("ab", "--history", cli.write("h.csv", content)).out.count("1,200 earlier") == 1
+
+
+def test_a_dropped_arm_may_resemble_one_that_stays(cli):
+    history = cli.write("h.csv", "arm,value\nC,1\nC++,0\n11:1,0\n")
+    assert "left out 'C++', '11:1'" in cli.best_of(["C", "1:11"], "--history", history).err
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -40,6 +50,7 @@ def test_counted_history_is_shuffled(cli):
         ("arm,value\nb,1\nb,1.5", "row 3: the value 1.5 of arm 'b' is outside the bounds 0 to 1"),
         ("arm,value\nb,1\nb,", "row 3: the value is blank"),
         ("arm,value,count\nb,1,2.5", "row 2: the count 2.5 is not a whole number"),
+        ("arm,item,score\nb,q,1", "no column 'value'"),
         ("arm,value\nx,1", "no values for any arm"),
         ("item,b,b\nq,1,0", "two columns called 'b'"),
         ("arm,value\n" + "b,1\n" * 20 + "b,0\n" * 20, "row 2: the values of arm 'b' are sorted"),
@@ -60,7 +71,7 @@ def test_unsorted_history_raises_no_alarm(tmp_path, per_arm):
 
 
 def test_replay_draws_in_proportion_and_independently(cli):
-    cli.best_of("ab", "--budget", 8000, "--tolerance", 0, "--bounds", -99, 99, "--algorithm", "uniform")
+    cli.best_of("ab", "--budget", 8000, "--min-round", 4000, "--tolerance", 0, "--bounds", -99, 99)
     outcome = cli("replay", "s.db", cli.write("o.csv", COUNTED), code=3)
     assert "drawn with replacement from the 201 in o.csv" in outcome.out
     values, chances = values_of(cli, "a"), {0: 0.1, 0.5: 0.3, 1: 0.6}

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cpe_opt.cli import options
 from cpe_opt.cli.options import option
-from cpe_opt.cli.output import exit_for, say, show_result
+from cpe_opt.cli.output import aligned, exit_for, say, show_result
 from cpe_opt.noise import SubGaussian
 from cpe_opt.sets import Assignment
 from cpe_opt.study import Result, Trial, explore
@@ -29,10 +29,10 @@ def demo(
     seed: Annotated[int, option(value="S", help="Another seed gives other traffic.")] = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Solve a small simulated problem: which courier should take which route?"""
+    """Solve a simulated problem: which courier should take which route?"""
     if not as_json:
         say(
-            f"{len(_MINUTES)} couriers must share {len(_ROUTES)} routes, one each. Which of the "
+            f"{len(_MINUTES)} couriers must cover {len(_ROUTES)} routes, one each. Which of the "
             f"{factorial(len(_ROUTES))} rosters is fastest in total?\n"
             f"Nobody knows the mean times, and traffic moves each trip by about {_SPREAD:g} minutes.\n"
             f"Timing simulated trips, until {1 - _DELTA:.0%} sure of being "
@@ -85,5 +85,4 @@ def _trip_table(result: Result) -> str:
         ["", *_ROUTES],
         *([courier, *(cells[courier, route] for route in _ROUTES)] for courier in _MINUTES),
     ]
-    lines = [f"  {name:<5}" + "".join(f"{cell:>9}" for cell in row) for name, *row in rows]
-    return "\n".join(["Trips timed, most of them where the choice was close ([ ] is the roster):", *lines])
+    return f"Trips timed, most of them where the choice was close ([ ] is the roster):\n{aligned(rows)}"

@@ -169,7 +169,7 @@ def init(
             f"{path} already exists; `cpe-opt status` shows a study, and `init` needs a new file name"
         )
 
-    file = ArmsFile(arms, decimal)
+    file = ArmsFile(arms, decimal, holds_scores=arms in (items, history))
     family = kinds[kind][1](file)
     for column, most in map(_read_limit, limit or ()):
         family = family.limit(file.numbers(column), at_most=most)

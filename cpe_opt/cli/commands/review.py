@@ -1,12 +1,13 @@
 """`cpe-opt status`, `plan`, `update`, `report` and `export`: looking at a study and changing its limits."""
 
+from math import isfinite
 from pathlib import Path
 from typing import Annotated
 
 from cpe_opt.cli import options
 from cpe_opt.cli.names import sheet_cell
 from cpe_opt.cli.options import option
-from cpe_opt.cli.output import csv_output, protect_studies, say, say_json, show_result
+from cpe_opt.cli.output import aligned, csv_output, protect_studies, say, say_json, show_result
 from cpe_opt.cli.sheets import sheet_id, write_csv
 from cpe_opt.study import Study
 
@@ -26,11 +27,23 @@ def plan(
 ) -> None:
     """Estimate how many more samples each tolerance would take."""
     with Study.open(path) as study:
-        forecast = study.plan(tolerance)
+        rows = study.plan(tolerance).to_dict("records")
+        priced = study.settings.price is not None
     if as_json:
-        say_json(forecast.to_dict("records"))
-    else:
-        say(forecast.to_string(index=False))
+        say_json([{name: value if isfinite(value) else None for name, value in row.items()} for row in rows])
+        return
+    lines = [["Tolerance", "More samples", "Likely range", *["More cost"] * priced]]
+    for row in rows:
+        samples, low, high, cost = (
+            _roughly(row[name]) for name in ("more_samples", "low", "high", "more_cost")
+        )
+        lines.append([f"{row['tolerance']:g}", samples, f"{low} to {high}", *[cost] * priced])
+    say(aligned(lines))
+    say("Estimated by simulation from the values so far. `cpe-opt update --tolerance E` picks one.")
+
+
+def _roughly(estimate: float) -> str:
+    return f"{float(f'{estimate:.2g}'):,.15g}" if isfinite(estimate) else "unknown"
 
 
 def update(
