@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from cpe_opt.algorithms.base import Task
-from cpe_opt.algorithms.race.forecast import LOG_ODDS, Forecast
+from cpe_opt.algorithms.race.forecast import Forecast
 from cpe_opt.algorithms.race.outlook import Outlook
 from cpe_solvers.arrays import Integers, Vector
 
+# Roughly the log-odds that a bet must reach: the log of 1/delta, and its charges.
+LOG_ODDS = 8.0
 # A round adds this share to the open arms' samples: little when arms are about to settle, since
 # half a round is wasted on each, and more before that, to save time.
 SLOW_GROWTH, FAST_GROWTH = 0.06, 0.3
@@ -17,35 +19,34 @@ DOUBT, RIPE = 1.5, 2.5
 # The least importance of a challenger, so that no open arm is starved.
 LEAST_IMPORTANCE = 0.03
 # How much of the last round's load is kept.
-MEMORY = 0.7
-BLEND = 0.5
-THROTTLE = 0.5
-CAIM = 4.0
-RSHARE = 0.3
+MEMORY = 0.5
 
 
 def loads(outlook: Outlook, forecast: Forecast, tolerance: float, earlier: Vector) -> Vector:
     """For each open arm, about how many of the close challengers differ from the leader on it."""
-    error = np.sqrt(outlook.over_challengers(forecast.errors + forecast.range_errors))
-    resolution = tolerance + THROTTLE * np.sqrt(2 * LOG_ODDS) * error
+    error = forecast.gap_uncertainty
+    resolution = tolerance + RIPE * error
     surplus = np.maximum(outlook.gaps - DOUBT * error, 0)
     importance = np.maximum((resolution / (resolution + 2 * surplus)) ** 2, LEAST_IMPORTANCE)
     load = outlook.load(importance)
     # The challengers crowd on whichever arm looks weakest today, so half the load goes to its peers.
     side = outlook.leading.astype(np.intp)
     even = importance * np.bincount(side, load)[side] / np.bincount(side, importance)[side]
-    return MEMORY * earlier + (1 - MEMORY) * (load + BLEND * (even - load))
+    smoothed: Vector = MEMORY * earlier + (1 - MEMORY) * (load + even) / 2
+    return smoothed
 
 
-def sample_counts(task: Task, outlook: Outlook, forecast: Forecast, load: Vector, done: int, spent: tuple[int, float]) -> Integers:
-    """Each open arm's samples in the round after `done` others; 0 only for an exhausted pool."""
+def sample_counts(
+    task: Task, outlook: Outlook, forecast: Forecast, load: Vector, seen: Integers, done: int
+) -> Integers:
+    """Each open arm's samples, after `done` rounds have drawn `seen`. 0 for an exhausted pool."""
     price = np.ones(len(load))
     if task.price is not None and task.price.any():
         price = np.maximum(task.price[outlook.arms], 1e-3 * task.price.mean())
     active = forecast.left > 0
     rates = _rates(forecast, load, price) * active
-    held = np.maximum(forecast.seen, 1) @ (price * active) / (rates @ price)
-    room = _room(task, outlook, rates, *spent)
+    held = float(np.maximum(forecast.seen, 1) @ (price * active) / (rates @ price))
+    room = _room(task, outlook, rates, seen)
     if task.rounds is not None:
         size = held * (_paced_growth(task, outlook, forecast, done, room / held) - 1)
     else:
@@ -65,30 +66,35 @@ def _rates(forecast: Forecast, load: Vector, price: Vector) -> Vector:
     neyman = np.sqrt(load * forecast.variance / price)
     if not forecast.reach.any():
         return neyman
-    aim = np.sqrt(CAIM * (load @ (forecast.errors + forecast.range_errors)) / load.sum())
-    return np.hypot(neyman * (load @ (forecast.variance / neyman)) / load.sum() / aim, forecast.reach)
+    # Scaled to the stake that the bets now nearest to a verdict have.
+    aim = np.sqrt(LOG_ODDS / 2 * (load @ forecast.uncertainty) / load.sum())
+    scale = float(load @ (forecast.variance / neyman) / load.sum() / aim)
+    return np.hypot(scale * neyman, forecast.reach)
 
 
 def _growth(task: Task, outlook: Outlook, forecast: Forecast, rates: Vector) -> float:
     ripe = outlook.gaps + task.tolerance > RIPE * np.sqrt(forecast.gap_errors)
-    readiness = min(rates @ ripe / rates.sum() / RSHARE, 1.0)
+    readiness = min(3 * (rates @ ripe) / rates.sum(), 1.0)
     return float(FAST_GROWTH + (SLOW_GROWTH - FAST_GROWTH) * readiness)
 
 
 def _paced_growth(task: Task, outlook: Outlook, forecast: Forecast, done: int, affordable: float) -> float:
     """The factor by which samples must grow each round for the run to end in about `task.rounds`."""
-    error = np.sqrt(outlook.over_challengers(forecast.errors + forecast.range_errors))
+    error = forecast.gap_uncertainty
     # A gap that is still lost in the noise is taken to be a tenth of it.
     gaps = np.maximum(task.tolerance + np.maximum(outlook.gaps - error / 2, 0), error / 10)
     needed = min(2 * LOG_ODDS * float((error / gaps).max()) ** 2, 1 + affordable)
     return float(max(needed, 1.5) ** (1 / max((task.rounds or 1) - done, 1)))
 
 
-def _room(task: Task, outlook: Outlook, rates: Vector, samples: int, cost: float) -> float:
-    """The largest multiple of `rates` that the limits allow, even if each count is raised to 1."""
+def _room(task: Task, outlook: Outlook, rates: Vector, seen: Integers) -> float:
+    """The largest multiple of `rates` that the limits allow, even if each count is raised to 1.
+
+    Infinite if no round fits, since history may yet supply it.
+    """
     room = np.inf
     if task.budget is not None:
-        room = (task.budget - samples - len(rates)) / rates.sum()
+        room = (task.budget - seen.sum() - len(rates)) / rates.sum()
     if task.max_cost is not None and task.price is not None and (price := task.price[outlook.arms]) @ rates:
-        room = min(room, (task.max_cost - cost - price.sum()) / (price @ rates))
+        room = min(room, (task.max_cost - task.price @ seen - price.sum()) / (price @ rates))
     return float(room) if room > 0 else np.inf

@@ -46,9 +46,7 @@ def from_notes(notes: Notes) -> list[Terms]:
     favourites = iter(notes.get("favourites", ()))
     return [
         Terms(delta, age, aim, charge, flat_charge, next(favourites) if has_favourite else None)
-        for delta, age, aim, charge, flat_charge, has_favourite in np.asarray(
-            notes.get("terms", ())
-        ).tolist()
+        for delta, age, aim, charge, flat_charge, has_favourite in np.asarray(notes.get("terms", ())).tolist()
     ]
 
 

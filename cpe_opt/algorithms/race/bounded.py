@@ -39,6 +39,7 @@ class BoundedEvidence(Evidence):
         super().__init__(tally)
         self._range = values
         self._pool_sizes = pool_sizes
+        self._ranges_differ = bool(np.ptp(values.low) or np.ptp(values.high))
 
     def score(
         self, arms: Integers, counts: Integers, values: Vector, stakes: Vector
@@ -76,9 +77,9 @@ class BoundedEvidence(Evidence):
         return self._mean_heights(arms) * self._unseen(arms)
 
     def certain_means(self) -> Range | None:
-        """The means of finite pools if all unseen items were lowest, or all highest."""
         if self._pool_sizes is None:
-            return None
+            return self._range if self._ranges_differ else None
+        # The means if all unseen items were lowest, or all highest.
         unseen, means = 1 - self.tally.counts / self._pool_sizes, self.tally.means
         return Range(means + unseen * (self._range.low - means), means + unseen * (self._range.high - means))
 
@@ -97,7 +98,7 @@ class BoundedEvidence(Evidence):
     def _discount_pools(
         self, arms: Integers, counts: Integers, heights: Vector, sizes: Integers
     ) -> tuple[Vector, Vector]:
-        """Split each Y = f·Z + (the earlier heights)/N, whose mean is the pool's, into f·Z and a sure total."""
+        """Split each Y = f·Z + (earlier heights)/N, whose mean is the pool's, into f·Z and a sure part."""
         starts = counts.cumsum() - counts
         before = self.tally.counts[arms]
         in_round = np.arange(heights.shape[1]) - starts.repeat(counts)

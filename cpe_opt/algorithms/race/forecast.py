@@ -8,13 +8,10 @@ from cpe_opt.algorithms.race.evidence import Evidence
 from cpe_opt.algorithms.race.outlook import Outlook
 from cpe_solvers.arrays import Integers, Vector
 
-# Roughly the log-odds that a bet must reach: the log of 1/delta and its charges. It only sets scales.
-LOG_ODDS = 8.0
 # A value at the end of the range may yet come, so the variance counts this much of one.
 UNSEEN_EXTREME = 0.25
 # An arm may still change sides while its gap is within this many standard errors.
 CONTESTED = 2.0
-RANGE_ERROR = 0.15
 
 
 class Forecast:
@@ -34,7 +31,7 @@ class Forecast:
         # The leader's arms need bounds from below, the others from above, and contested arms both.
         below, above = evidence.reach(arms)
         spread, reach = evidence.variance(arms), np.where(outlook.leading, below, above)
-        if reach.any() or above.any() or below.any():
+        if below.any() or above.any():
             errors = (spread + UNSEEN_EXTREME * reach**2 / counts) / worth
             contested = outlook.gaps <= CONTESTED * np.sqrt(outlook.over_challengers(errors))
             reach = np.where(contested, np.maximum(below, above), reach)
@@ -45,5 +42,6 @@ class Forecast:
         # The squared standard error of each mean, and of each gap to a challenger.
         self.errors: Vector = self.variance / worth
         self.gap_errors: Vector = outlook.over_challengers(self.errors)
-        # What the range adds to an arm's radius, put as a squared standard error too.
-        self.range_errors: Vector = RANGE_ERROR * LOG_ODDS * (reach / worth) ** 2
+        # The same, widened by what the range adds to a radius; for the gaps, no longer squared.
+        self.uncertainty: Vector = self.errors + (reach / worth) ** 2
+        self.gap_uncertainty: Vector = np.sqrt(outlook.over_challengers(self.uncertainty))

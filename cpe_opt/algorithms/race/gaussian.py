@@ -74,7 +74,9 @@ class NormalEvidence(Evidence):
         floor = chi_square_floor(counts - 1, self._risk)
         # Repeats put the model in doubt until `objection` can tell.
         trusted = (floor > 0) & ((self._distinct[arms] == counts) | (self._distinct[arms] > FEW_VALUES))
-        return np.divide(self.tally.squares[arms], floor, out=np.full(len(arms), np.inf), where=trusted)
+        bound = np.full(len(arms), np.inf)
+        bound[trusted] = self.tally.squares[arms][trusted] / floor[trusted]
+        return bound
 
     def variance(self, arms: Integers) -> Vector:
         degrees = np.maximum(self.tally.counts[arms] - 1, 0)

@@ -18,6 +18,7 @@ class Outlook:
             raise Error("the decision set has no feasible set")
         contested = np.isfinite(margins.loss)
         self.leader: Mask = margins.chosen
+        self.excess = margins.excess
         # An arm without a challenger is the same in every set, whatever the means.
         self.fixed: Face = np.where(contested, OPEN, self.leader).astype(np.int8)
         self.arms: Integers = np.flatnonzero(contested)
@@ -37,7 +38,7 @@ class Outlook:
         """For each arm, the summed importance of the challengers that differ from the leader on it."""
         return np.bincount(self._members, importance[self._owners], len(self.arms)).astype(float, copy=False)
 
-    def widen(self, values: Vector) -> Vector:
+    def widen(self, values: Vector | Mask) -> Vector:
         """A vector over all arms, with 0 for the settled ones."""
         wide = np.zeros(len(self.leader))
         wide[self.arms] = values

@@ -42,8 +42,7 @@ class Race(Algorithm):
         load = self._load[outlook.arms]
         if self.round:
             load = allocation.loads(outlook, forecast, task.tolerance, load)
-        spent = int(self.tally.counts.sum()), 0.0 if task.price is None else float(task.price @ self.tally.counts)
-        counts = allocation.sample_counts(task, outlook, forecast, load, self.round, spent)
+        counts = allocation.sample_counts(task, outlook, forecast, load, self.tally.counts, self.round)
         staking = Staking(task, self.oracle, outlook, forecast, load, counts)
         kept = staking.still_useful(self.book.live)
         live, opened = list(compress(self.book.live, kept)), []
@@ -75,7 +74,7 @@ class Race(Algorithm):
             arm, reason = objection
             advice = f"arm {self.task.sets.arms[arm]!r} is plainly not Gaussian: {reason}"
             return Finding(outlook.leader, outlook.fixed, np.inf, f"{advice}. Use Bounded(low, high).")
-        claims = self._claims(outlook.fixed)
+        claims = self.claims(outlook.fixed)
         fixed = referee.settle(claims, outlook, self.oracle, self._test)
         if not (fixed == OPEN).any():
             return Finding(fixed.astype(bool), fixed, 0.0)
@@ -91,16 +90,35 @@ class Race(Algorithm):
             and referee.on_face(earlier.best, fixed)
         ):
             best, max_loss = earlier.best, earlier.max_loss
-        return Finding(best, fixed, max_loss)
+        # A quick oracle is not enough once its own doubt is much of the bound.
+        notes = {"thorough": np.ones(1, dtype=bool)} if outlook.excess > max_loss / 4 else {}
+        return Finding(best, fixed, max_loss, notes=notes)
+
+    def adopt(self, finding: Finding) -> None:
+        super().adopt(finding)
+        if "thorough" in finding.notes:
+            self.oracle.family, self._last_outlook = self.task.sets.thorough(), None
 
     def loss_bound(self, chosen: Mask) -> float:
         if self.finding is None or self.finding.halt:
             return np.inf
         if np.array_equal(chosen, self.finding.best) and self.finding.max_loss is not None:
             return self.finding.max_loss
-        return referee.least_loss(
-            self._claims(self.fixed), chosen, self.fixed, self.oracle, only_leader=True
-        )[1]
+        return referee.least_loss(self.claims(self.fixed), chosen, self.fixed, self.oracle, only_leader=True)[
+            1
+        ]
+
+    def claims(self, fixed: Face) -> list[referee.Claim]:
+        """All that the certificate rests on: with chance 1 − delta, each holds the best set for ever."""
+        claims = []
+        if certain := self.evidence.certain_means():
+            box = Region((certain.low + certain.high) / 2, (certain.high - certain.low) / 2)
+            claims.append(referee.Claim(box))
+        scale = self.evidence.penalty_scale(np.flatnonzero(fixed == OPEN))
+        if np.isfinite(scale).all():
+            regions = self.book.regions(fixed == OPEN, scale, relative_error(self.round))
+            claims += [referee.Claim(r, t.favourite) for r, t in zip(regions, self.book.live, strict=True)]
+        return claims
 
     def _choose_evidence(self) -> Evidence:
         noise, pool_sizes = self.task.noise, self.task.pool_sizes
@@ -136,17 +154,6 @@ class Race(Algorithm):
         best = self.task.sets.maximize(outlook.widen(outlook.means), outlook.fixed)
         best = outlook.leader if best is None else np.asarray(best, dtype=bool)
         return Finding(best, best.astype(np.int8), 0.0)
-
-    def _claims(self, fixed: Face) -> list[referee.Claim]:
-        claims = []
-        if certain := self.evidence.certain_means():
-            box = Region((certain.low + certain.high) / 2, (certain.high - certain.low) / 2)
-            claims.append(referee.Claim(box))
-        scale = self.evidence.penalty_scale(np.flatnonzero(fixed == OPEN))
-        if np.isfinite(scale).all():
-            regions = self.book.regions(fixed == OPEN, scale, relative_error(self.round))
-            claims += [referee.Claim(r, t.favourite) for r, t in zip(regions, self.book.live, strict=True)]
-        return claims
 
     def _test(self, region: Region, fixed: Face) -> Decision:
         return self._decide(Query(region, fixed, self._worth))

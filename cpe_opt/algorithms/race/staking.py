@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from cpe_opt.algorithms.base import Task
 from cpe_opt.algorithms.race.bets import Terms
 from cpe_opt.algorithms.race.charges import cheapest_pair, least_charge
-from cpe_opt.algorithms.race.forecast import LOG_ODDS, Forecast
+from cpe_opt.algorithms.race.forecast import Forecast
 from cpe_opt.algorithms.race.outlook import Outlook
 from cpe_opt.algorithms.race.referee import on_face
 from cpe_solvers.arrays import Integers, Mask, Vector
@@ -20,13 +21,16 @@ from cpe_solvers.oracle import Oracle
 HORIZON = 10.0
 GENERATIONS = 4
 # Shares of the delta that is left: for a counted bet, for a favourite that is surely right, and
-# the extra for either once the tolerance is about to end the run. No bet takes it all.
-COUNTED_SHARE, FAVOURITE_SHARE, ENDING_SHARE = 0.05, 0.45, 0.25
-# The leader is backed once it is this likely to be right, and again when samples have grown this much.
-WORTH_BACKING, RENEWAL = 0.3, 6.0
+# the extra for a favourite once the tolerance is about to end the run.
+COUNTED_SHARE, FAVOURITE_SHARE, ENDING_SHARE = 0.03, 0.55, 0.25
+# The leader is backed once it is this likely to be right.
+WORTH_BACKING = 0.3
+# How much the samples must grow before another set is backed, and before the same one is backed again.
+PAUSE, RENEWAL = 1.2, 6.0
 # Stakes on a favourite are this share of the growth-optimal ones, since the gaps are only estimates.
 CAUTION = 0.8
-ZR=1.0; PK=1.5; RK=2.0; RATE=1.2; FTOL=0.2; KAP=0.5; SOFT=4; JOINT=1.0; SPACING=2.0; CE=1.0; TOPUP=99; PW=1.0; CAP=1.0; HS=1.0
+# Φ(z) is close to the logistic function of this multiple of z.
+LOGISTIC = 1.7
 
 
 class Staking:
@@ -39,123 +43,127 @@ class Staking:
         weights = load * (counts > 0) / (load @ (counts > 0))
         drawn = np.maximum(counts, 1)
         self._round_errors = forecast.variance / drawn
-        # For a typical arm on which challengers differ: its samples, and its squared errors so far and this round.
+        # For a typical contested arm: its samples, and its squared errors so far and in this round alone.
         self._age = float(weights @ np.maximum(forecast.seen, 1))
         self._error = float(weights @ forecast.errors)
         self._round_error = float(weights @ self._round_errors)
-        self._range_error = float(weights @ forecast.range_errors)
         tightest = float((forecast.reach / drawn).max())
-        self._cap = CAP / tightest if tightest else np.inf
+        self._cap = 1 / tightest if tightest else np.inf
         self._scores = outlook.gaps / np.sqrt(forecast.gap_errors)
-
-    def new_bets(self, past: list[Terms], live: list[Terms], delta: float) -> list[Terms]:
-        """The bets to open, given all `past` ones. Together they never reach `delta`."""
-        left = delta - sum(terms.delta for terms in past)
-        opened = self._counted_bets(left) if self._generation_is_due(past) else []
-        return opened + self._favourite_bets(past, live, left - sum(terms.delta for terms in opened))
 
     def still_useful(self, live: list[Terms]) -> Mask:
         recent = sorted({terms.age for terms in live if terms.favourite is None})[-GENERATIONS:]
-        return np.array(
-            [t.age in recent if t.favourite is None else self._is_contender(t) for t in live], dtype=bool
-        )
+        useful = [
+            terms.age in recent
+            if terms.favourite is None
+            else on_face(terms.favourite, self._outlook.fixed) and self._age < RENEWAL**3 * terms.age
+            for terms in live
+        ]
+        return np.array(useful, dtype=bool)
+
+    def new_bets(self, past: list[Terms], live: list[Terms], delta: float) -> list[Terms]:
+        """The bets to open. With all `past` ones, they never use up `delta`."""
+        left = math.fsum([delta, *(-terms.delta for terms in past)])
+        opened = self._counted_bets(left * COUNTED_SHARE) if self._generation_is_due(past) else []
+        if self._leader_is_unbacked(past, live) and (share := self._favourite_share()):
+            risk = left * share
+            opened.append(Terms(risk, self._age, 0.0, 0.0, -math.log(risk), self._outlook.leader))
+        return opened
 
     def stakes(self, bets: list[Terms]) -> Vector:
-        wanted = [t.aim / self._round_error if t.favourite is None else self._kelly(t.favourite) for t in bets]
+        wanted = [
+            t.aim / self._round_error if t.favourite is None else self._kelly(t.favourite) for t in bets
+        ]
         return np.minimum(wanted, self._cap)
 
     def _aim(self, charge_per_arm: float) -> float:
-        return float(np.sqrt(2 * charge_per_arm * min(self._error / HORIZON, self._round_error)))
+        return math.sqrt(2 * charge_per_arm * min(self._error / HORIZON, self._round_error))
 
     def _generation_is_due(self, past: list[Terms]) -> bool:
         last = next((terms for terms in reversed(past) if terms.favourite is None), None)
-        if last is None or self._age > 1.5 * SPACING**2 * last.age:
+        # Where the range holds stakes down they never halve, but a smaller face still lowers the charge.
+        if last is None or self._age > RENEWAL * last.age:
             return True
         most = self._cap * self._round_error
-        return SPACING * min(self._aim(last.charge), most) <= min(last.aim, most)
+        return 2 * min(self._aim(last.charge), most) <= min(last.aim, most)
 
-    def _counted_bets(self, left: float) -> list[Terms]:
-        """A bet against each set's neighbours, and one with a flat charge if far rivals make that cheaper."""
+    def _counted_bets(self, risk: float) -> list[Terms]:
+        """A bet against each set's neighbours, and one with a flat charge if far rivals pay less so."""
         sets, fixed = self._task.sets, self._outlook.fixed
-        distance = self._rival_distance()
-        resolution = np.sqrt(2 * LOG_ODDS * (distance * self._error / HORIZON + self._range_error / HORIZON**2))
-        share = COUNTED_SHARE + CE * ENDING_SHARE * min(self._task.tolerance / resolution, 1) ** 2
-        neighbours, rivals = sets.log_neighbour_counts(fixed), sets.log_set_counts(fixed)
-        opened = []
-        charge, flat = cheapest_pair(rivals, left * share, distance)
-        if HS and charge + flat / distance < 0.9 * least_charge(neighbours, left * share):
-            opened.append(Terms(left * share, self._age, self._aim(charge + flat / distance), charge, flat))
-            share = COUNTED_SHARE
-        charge = least_charge(neighbours, left * share)
-        return [*opened, Terms(left * share, self._age, self._aim(charge), charge, 0.0)]
+        near = least_charge(sets.log_neighbour_counts(fixed), risk)
+        opened = [Terms(risk, self._age, self._aim(near), near, 0.0)]
+        closeness = np.exp((self._scores.min() ** 2 - self._scores**2) / 2)
+        distance = max(float(closeness @ self._distances / closeness.sum()), float(self._joint_rival.sum()))
+        if distance > 2:
+            charge, flat = cheapest_pair(sets.log_set_counts(fixed), risk, distance)
+            if (far := charge + flat / distance) < 0.9 * near:
+                opened.insert(0, Terms(risk, self._age, self._aim(far), charge, flat))
+        return opened
 
-    def _favourite_bets(self, past: list[Terms], live: list[Terms], left: float) -> list[Terms]:
+    def _leader_is_unbacked(self, past: list[Terms], live: list[Terms]) -> bool:
+        if self._age < PAUSE * max((terms.age for terms in past if terms.favourite is not None), default=1):
+            return False
+        return not any(
+            self._age < RENEWAL * terms.age and self._deficit(terms.favourite) <= self._task.tolerance / 5
+            for terms in live
+            if terms.favourite is not None
+        )
+
+    def _favourite_share(self) -> float:
+        """More of delta the likelier the leader is to be the answer, and the sooner the run will end."""
         tolerance = self._task.tolerance
-        last = max((terms.age for terms in past if terms.favourite is not None), default=1.0)
-        if self._age < RATE * last:
-            return []
-        backed = max((t.delta for t in live if t.favourite is not None and self._age < RENEWAL * t.age and self._deficit(t.favourite) <= FTOL * tolerance), default=0.0)
-        # The logistic curve stands in for the Gaussian's. Each challenger counts once, not once an arm.
-        odds = np.exp(-1.7 * self._scores)
-        chance = np.exp(-PK * (odds / (1 + odds) / self._distances).sum())
-        errors = np.sqrt(self._forecast.gap_errors)
+        # Each challenger counts once, not once for each of its arms. Rivals that are no arm's
+        # challenger add about half as much again.
+        odds = np.exp(-LOGISTIC * self._scores)
+        chance = math.exp(-1.5 * (odds / (1 + odds) / self._distances).sum())
+        ending = 0.0
         if tolerance:
-            regret = (errors * np.log1p(odds) / 1.7 / self._distances).sum()
-            chance = max(chance, tolerance / (tolerance + RK * regret))
-        if chance < WORTH_BACKING:
-            return []
-        ending = min(tolerance / errors[self._scores.argmin()], 1) ** 2
-        delta = float(left * (FAVOURITE_SHARE * chance**PW + ENDING_SHARE * ending))
-        if delta < TOPUP * backed:
-            return []
-        return [Terms(delta, self._age, 0.0, 0.0, -float(np.log(delta)), self._outlook.leader)]
-
-    def _is_contender(self, terms: Terms) -> bool:
-        return terms.favourite is not None and on_face(terms.favourite, self._outlook.fixed) and self._age < RENEWAL**3 * terms.age
+            errors = np.sqrt(self._forecast.gap_errors)
+            regret = float((errors * np.log1p(odds) / self._distances).sum()) / LOGISTIC
+            chance = max(chance, tolerance / (tolerance + 2 * regret))
+            error = max(errors[self._scores.argmin()], math.sqrt(self._forecast.errors @ self._joint_rival))
+            ending = min(tolerance / float(error), 1) ** 2
+        return FAVOURITE_SHARE * chance + ENDING_SHARE * ending if chance >= WORTH_BACKING else 0.0
 
     def _kelly(self, favourite: Mask) -> float:
         """The stake that beats the favourite's hardest rivals soonest, if it is going to win."""
         margin = self._task.tolerance - self._deficit(favourite)
-        gaps = _hopeful(self._outlook.gaps + margin, self._forecast.gap_errors)
-        waits = self._challenger_round_errors / gaps**2
-        weights = (waits / waits.max()) ** SOFT
-        stake = (weights @ gaps) / (weights @ self._challenger_round_errors)
+        gaps = _if_positive(self._outlook.gaps + margin, self._forecast.gap_errors)
+        waits = self._gap_round_errors / gaps / gaps
+        hardest = (waits / waits.max()) ** 4
+        stake = (hardest @ gaps) / (hardest @ self._gap_round_errors)
         if (differs := self._joint_rival).any():
-            lead = np.where(self._outlook.leading, self._outlook.means, -self._outlook.means) @ differs
-            gap = _hopeful(lead + margin, self._forecast.errors @ differs)
-            stake = min(stake, JOINT * gap / (self._round_errors @ differs))
-        return float(CAUTION * stake)
+            lead = self._deficit(self._outlook.leader ^ self._outlook.widen(differs).astype(bool))
+            gap = _if_positive(np.array(lead + margin), self._forecast.errors @ differs)
+            stake = min(stake, gap / (self._round_errors @ differs))
+        return CAUTION * float(stake)
 
     def _deficit(self, chosen: Mask) -> float:
+        """How far a set trails the leader at the plain estimates."""
         return float(self._outlook.means @ (1.0 * self._outlook.leading - chosen[self._outlook.arms]))
-
-    def _rival_distance(self) -> float:
-        """On about how many arms the rivals that will last longest differ from the leader."""
-        weights = np.exp((self._scores.min() ** 2 - self._scores**2) / 2)
-        return max(float(weights @ self._distances / weights.sum()), float(self._joint_rival.sum()))
 
     @cached_property
     def _distances(self) -> Vector:
         return self._outlook.over_challengers(np.ones(len(self._scores)))
 
     @cached_property
-    def _challenger_round_errors(self) -> Vector:
+    def _gap_round_errors(self) -> Vector:
         return self._outlook.over_challengers(self._round_errors)
 
     @cached_property
     def _joint_rival(self) -> Mask:
-        """Where all the close challengers together differ from the leader. A tolerance must cover their sum."""
+        """Where the close challengers together differ from the leader. A tolerance must cover their sum."""
         outlook = self._outlook
         if self._task.tolerance:
-            doubt = np.where(outlook.leading, -ZR, ZR) * np.sqrt(self._forecast.errors)
+            doubt = np.where(outlook.leading, -1, 1) * np.sqrt(self._forecast.errors)
             if rival := self._oracle.search(outlook.widen(outlook.means + doubt), outlook.fixed):
                 differs: Mask = rival.chosen[outlook.arms] != outlook.leading
                 return differs
         return np.zeros(len(outlook.arms), dtype=bool)
 
 
-def _hopeful(gaps: Vector, errors: Vector) -> Vector:
-    """About the mean of a gap with this estimate and squared error, given that it is positive."""
-    ratio = gaps / (2 * KAP * np.sqrt(errors))
-    hopeful: Vector = KAP * np.sqrt(errors) * np.exp(np.arcsinh(ratio))
-    return hopeful
+def _if_positive(gaps: Vector, squared_errors: Vector) -> Vector:
+    """About what to expect of a gap with this estimate, given that it is positive."""
+    errors = np.sqrt(squared_errors)
+    expected: Vector = errors / 2 * np.exp(np.arcsinh(gaps / errors))
+    return expected

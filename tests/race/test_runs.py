@@ -1,0 +1,102 @@
+"""Whole runs of the race."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import cpe_opt as cpe
+from benchmarks import problems
+from tests.race.driver import rounds, start
+
+
+@pytest.mark.parametrize(
+    ("shape", "values"), list(zip(problems.SHAPES, [*problems.VALUES] * 2, strict=False))
+)
+def test_each_kind_of_problem_is_certified_and_right(shape, values):
+    problem = problems.fresh(shape, values, seed=1)
+    result = problem.explore(0, delta=0.001)
+    assert result.certified
+    assert problem.loss(result.best) <= result.max_loss + 1e-12 <= problem.tolerance + 1e-12
+
+
+@pytest.mark.parametrize("solver", ["cpsat", "cbc", "lp", "lp-cbc", "ftpl", "screen", "enumerate"])
+def test_each_solver_certifies_an_assignment(solver):
+    problem = problems.gaussian(problems.grid(3, 3), lambda cell: 1.0 * (cell[0] == cell[1]), sigma=0.5)
+    result = problem.explore(0, solver=solver, record=True, rounds=3)
+    assert (result.certified, result.best) == (True, ((0, 0), (1, 1), (2, 2)))
+    assert result.queries
+
+
+@pytest.mark.parametrize("noise", [cpe.Bounded(0, 1), cpe.SubGaussian(0.5), cpe.Normal()])
+def test_stored_plans_and_findings_rebuild_the_same_run(noise):
+    sets, rng = problems.grid(3, 4), np.random.default_rng(0)
+    means = rng.uniform(0.2, 0.8, 12)
+    facts = list(
+        rounds(start(sets, noise), lambda arms, _: means[arms] + rng.uniform(-0.2, 0.2, len(arms)), 5000)
+    )
+    for cut in range(1, len(facts), 5):
+        replayed = start(sets, noise)
+        for plan, values, finding in facts[:cut]:
+            replayed.absorb(plan, values)
+            replayed.adopt(finding)
+        assert replayed.oracle.stats.oracle_calls == 0
+        plan, expected = replayed.plan(), facts[cut][0]
+        assert np.array_equal(plan.counts, expected.counts)
+        assert all(np.array_equal(plan.notes[name], expected.notes[name]) for name in expected.notes)
+
+
+@pytest.mark.parametrize(
+    ("draw", "complaint"),
+    [
+        (lambda rng, n: 1.0 * (rng.random(n) < 0.5), "distinct"),
+        (lambda rng, n: np.full(n, 0.3), "distinct"),
+        (lambda rng, n: rng.lognormal(0, 1.5, n), "skewed"),
+    ],
+)
+def test_normal_noise_stops_with_advice_on_values_that_are_plainly_not(draw, complaint):
+    rng = np.random.default_rng(0)
+    race = start(cpe.TopK("ab", 1), cpe.Normal())
+    *_, (_, _, finding) = rounds(race, lambda arms, _: draw(rng, len(arms)) + 0.01 * arms, 10**5)
+    assert complaint in finding.halt
+    assert "Bounded" in finding.halt
+    assert finding.max_loss == np.inf
+
+
+def test_exhausted_pools_end_an_exact_tie():
+    items = np.array([[0, 1, 0, 1.0], [1, 0, 1, 0], [0, 0, 0, 1]])
+    race = start(cpe.TopK("abc", 1), cpe.Bounded(0, 1), pool_sizes=np.full(3, 4))
+    *_, (_, _, finding) = rounds(race, lambda arms, positions: items[arms, positions], 100)
+    assert finding.max_loss == 0
+    assert not finding.best[2]
+
+
+def test_an_arm_on_no_set_is_never_measured():
+    sets = cpe.Path([("s", "a"), ("a", "t"), ("s", "t"), ("a", "dead end")], "s", "t")
+    race = start(sets, cpe.SubGaussian(1))
+    list(rounds(race, lambda arms, _: 1.0 * (arms == 2), 1000))
+    assert race.tally.counts[3] == 0 < race.tally.counts[:3].min()
+
+
+def test_cheap_and_noisy_arms_get_more_samples():
+    def counts(noise, **settings):
+        race = start(cpe.TopK("ab", 1), noise, **settings)
+        list(rounds(race, lambda arms, _: 0.0 * arms, 20_000))
+        return race.tally.counts[0] / race.tally.counts[1]
+
+    assert counts(cpe.SubGaussian([3, 1])) == pytest.approx(3, rel=0.05)
+    assert counts(cpe.SubGaussian(1), price=np.array([1.0, 16.0])) == pytest.approx(4, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("scale", "noise"), list(product([1e-60, 1e60], ["bounded", "sub-Gaussian", "normal"]))
+)
+def test_units_do_not_matter(scale, noise):
+    def samples(unit):
+        model = {"bounded": cpe.Bounded(-9 * unit, 9 * unit), "sub-Gaussian": cpe.SubGaussian(unit)}
+        race, rng = start(cpe.TopK("abcd", 2), model.get(noise, cpe.Normal())), np.random.default_rng(0)
+        list(rounds(race, lambda arms, _: unit * rng.normal(arms / 2), 10**6))
+        assert race.finding.best.tolist() == [False, False, True, True]
+        return race.tally.counts.sum()
+
+    assert samples(scale) == pytest.approx(samples(1.0), rel=0.1)
