@@ -38,7 +38,7 @@ class CLUCB(Algorithm):
         differing = rival != leader
         # An oracle that bounds its work may leave a gain without naming a rival.
         widths = region.radius * differing if differing.any() else region.radius
-        return Finding(leader, self.fixed, gain, notes={"widest": widths.argmax(keepdims=True)})
+        return Finding(leader, self.fixed, gain, notes={"widest": widths.argmax(axis=0, keepdims=True)})
 
     def loss_bound(self, chosen: Mask) -> float:
         return best_rival(self.oracle, self._region(), chosen, self.fixed)[1] if self.round else np.inf

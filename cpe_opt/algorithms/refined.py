@@ -21,6 +21,8 @@ class Refined(Algorithm):
         self._sigma = float(needs.sigma(task, "refined").max())
         self._listing = Listing.of(task.sets, "algorithm 'refined'")
         self._survivors = np.arange(len(self._listing.sets))
+        distance = self._listing.distance
+        self._least_distance = distance.min(where=distance > 0, initial=len(self.fixed))
 
     def plan(self) -> Plan | None:
         arms = np.flatnonzero(self.fixed == OPEN)
@@ -30,33 +32,47 @@ class Refined(Algorithm):
         return equal_draws(arms, draws_until_next_test(drawn, len(arms), self.task.min_round))
 
     def judge(self) -> Finding:
-        lead, radius = self._compare(self._survivors)
-        survivors = self._survivors[(lead <= radius).all(axis=0)]
+        survivors = np.setdiff1d(self._survivors, self._beaten())
         sets = self._listing.sets[survivors]
-        leader = int(self._totals(survivors).argmax())
-        fixed = np.where((sets == sets[0]).all(axis=0), sets[0], OPEN).astype(np.int8)
-        bounds = (lead + radius)[:, self._survivors == survivors[leader]]
-        loss = float(bounds[np.isin(self._survivors, survivors)].max())
-        return Finding(sets[leader], fixed, loss, notes={"survivors": survivors})
+        leader = sets[self._totals(survivors).argmax()]
+        fixed = np.where((sets == leader).all(axis=0), leader, OPEN).astype(np.int8)
+        return Finding(leader, fixed, self._most_lost(leader, survivors), notes={"survivors": survivors})
 
     def adopt(self, finding: Finding) -> None:
         super().adopt(finding)
         self._survivors = finding.notes["survivors"]
 
     def loss_bound(self, chosen: Mask) -> float:
-        if self.round == 0:
-            return np.inf
-        lead, radius = self._compare(np.flatnonzero((self._listing.sets == chosen).all(axis=1)))
-        return max(float((lead + radius).max()), 0.0)
+        return self._most_lost(chosen, self._survivors) if self.round else np.inf
 
-    def _compare(self, others: Integers) -> tuple[Vector, Vector]:
-        """⟨μ̂, u − v⟩ and its radius, with a row for each survivor u and a column for each v of `others`."""
+    def _beaten(self) -> Integers:
+        """The survivors that trail another by more than their radius."""
+        totals = self._totals(self._survivors)
+        # No radius is smaller than this, so most pairs need no look.
+        least = self._radius(self._least_distance, 0.0)
+        ahead, behind = totals > totals.min() + least, totals < totals.max() - least
+        radii = self._radii(self._survivors[ahead], self._survivors[behind])
+        return np.compress(
+            (totals[ahead, None] - totals[behind] > radii).any(axis=0), self._survivors[behind]
+        )
+
+    def _most_lost(self, chosen: Mask, survivors: Integers) -> float:
+        """The best set is one of the survivors, and its lead is within a radius of the estimate."""
+        row = np.flatnonzero((self._listing.sets == chosen).all(axis=1))
+        return float(
+            (self._totals(survivors) - self._totals(row) + self._radii(row, survivors)).max(initial=0)
+        )
+
+    def _radii(self, rows: Integers, columns: Integers) -> Vector:
+        pairs = np.ix_(rows, columns)
+        return self._radius(self._listing.distance[pairs], self._listing.log_volume[pairs])
+
+    def _radius(self, distance: Integers, log_volume: Vector | float) -> Vector:
+        """√((8d/t)(log(π²Kt²/(3δ)) + D))."""
         t = float(self.tally.counts.max())
-        pairs = np.ix_(self._survivors, others)
         log_term = np.log(np.pi**2 * len(self.fixed) * t**2 / (3 * self._delta))
-        width = self._listing.distance[pairs] * (log_term + self._listing.log_volume[pairs])
-        lead = self._totals(self._survivors)[:, None] - self._totals(others)
-        return lead, self._sigma * np.sqrt(8 / t * width)
+        radius: Vector = self._sigma * np.sqrt(8 / t * distance * (log_term + log_volume))
+        return radius
 
     def _totals(self, rows: Integers) -> Vector:
-        return self._listing.sets[rows] @ np.where(self.fixed == OPEN, self.tally.means, 0)
+        return np.where(self.fixed == OPEN, self.tally.means, 0) @ self._listing.sets[rows].T

@@ -8,7 +8,7 @@ from cpe_opt.sets.base import DecisionSet
 from cpe_opt.theory.instance import Instance
 from cpe_opt.theory.lower import best_allocation
 from cpe_opt.theory.spheres import Listing, check_delta
-from cpe_solvers.arrays import whole_face
+from cpe_solvers.arrays import Vector, whole_face
 
 
 def uniform_samples(instance: Instance, delta: float) -> float:
@@ -21,7 +21,7 @@ def disagreement_samples(instance: Instance, delta: float) -> float:
     """The most samples that Algorithm 1 takes, with probability 1 − delta."""
     shape, scale = instance.geometry, 144 / instance.gaps[np.isfinite(instance.gaps)] ** 2
     log_terms = 2 * np.log(scale / shape.psi) + 2 * np.log(shape.arm_count * np.pi**2 / check_delta(delta))
-    return float((scale * (shape.phi + log_terms / shape.psi)).clip(1).sum() + shape.arm_count - len(scale))
+    return _total(instance, scale * (shape.phi + log_terms / shape.psi))
 
 
 def refined_samples(instance: Instance, delta: float) -> float:
@@ -36,9 +36,7 @@ def refined_samples(instance: Instance, delta: float) -> float:
     by_arm = differs[np.ix_(rivals, differs.any(axis=0))].T
     first = (by_arm * hardness).max(axis=1, initial=0)
     second = (by_arm * hardness * listing.log_volume[best, rivals]).max(axis=1, initial=0)
-    return float((64 * (first * (2 * np.log(64 * first) + log_term) + second)).clip(1).sum()) + (
-        len(instance.gains) - len(first)
-    )
+    return _total(instance, 64 * (first * (2 * np.log(64 * first) + log_term) + second))
 
 
 def accept_reject_error(instance: Instance, budget: int) -> float:
@@ -81,3 +79,8 @@ def width(sets: DecisionSet) -> int:
 
 def harmonic(count: int) -> float:
     return float((1 / np.arange(1, count + 1)).sum())
+
+
+def _total(instance: Instance, draws: Vector) -> float:
+    """The sum over the arms with a finite gap, given that the first round draws every arm."""
+    return float(np.maximum(draws - 1, 0).sum() + len(instance.gains))

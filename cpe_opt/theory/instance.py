@@ -13,7 +13,7 @@ from cpe_opt.sets.base import DecisionSet
 from cpe_opt.theory.gaps import least_ratio, normalised_gap
 from cpe_opt.theory.optima import challengers
 from cpe_opt.theory.spheres import Geometry, Listing, geometry
-from cpe_solvers.arrays import Mask, Vector, whole_face
+from cpe_solvers.arrays import Face, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.rounding import rounding_allowance
@@ -34,10 +34,10 @@ class Instance:
             raise Error(f"sigma must be one number above 0, not {sigma!r}")
         if len(sets.arms) > MOST_ARMS:
             raise Error(f"gaps are found for at most {MOST_ARMS:,} arms, not {len(sets.arms):,}")
-        self.sets = sets
-        self.oracle = Oracle(sets)
-        self.gains = per_arm(means, sets.arms, "means") / (sigma if goal == "max" else -sigma)
-        self._face = whole_face(len(self.gains))
+        self.sets: DecisionSet = sets
+        self.oracle: Oracle = Oracle(sets)
+        self.gains: Vector = per_arm(means, sets.arms, "means") / (sigma if goal == "max" else -sigma)
+        self._face: Face = whole_face(len(self.gains))
         margins = challengers(self.oracle, self.gains, self._face)
         self.best: Mask = margins.chosen
         self.plain_gaps: Vector = margins.loss  # G_a: what the best set loses by changing the arm

@@ -93,4 +93,5 @@ def distances(listed: Mask) -> Integers:
 def log_sphere_sizes(distance: Integers) -> Vector:
     """log|B(d, v)| at [v, d], from the table of distances."""
     sizes = np.array([np.bincount(row, minlength=distance.max() + 1) for row in distance], dtype=float)
-    return np.log(sizes, out=np.full(sizes.shape, -np.inf), where=sizes > 0)
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(sizes))

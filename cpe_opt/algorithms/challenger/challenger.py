@@ -40,7 +40,7 @@ class Challenger(Algorithm):
             return None
         margins = challengers(self.oracle, estimated_means(self.tally), self.fixed)
         # An arm that is in every set, or in none, cannot change the answer.
-        ceiling = counts + np.where(np.isfinite(margins.loss), allowance.room, 0)
+        ceiling = np.where(np.isfinite(margins.loss), counts + allowance.room, counts)
         if (ceiling == counts).all():
             return None
         log_worth = _evenly
@@ -64,7 +64,7 @@ class Challenger(Algorithm):
         size = _step(before, total)
         if task.rounds is not None:
             size = allowance.left / max(task.rounds - self.round, 1)
-        planned = np.clip(1.0, counts, ceiling)
+        planned: Vector = np.clip(1.0, counts, ceiling)
         while (planned < ceiling).any():
             spent, added = float(price @ planned), planned - counts
             missing = max(np.ceil(task.min_round - added.sum() - 1e-6), 0)
@@ -99,5 +99,5 @@ def _raise_most_urgent(
     order = bends.argsort()
     slopes = np.concatenate([price * counts, -price * counts])[order].cumsum().clip(0)
     costs = np.concatenate([[0], (slopes[:-1] * np.diff(bends[order])).cumsum()])
-    growth = np.clip(urgency + np.interp(step, costs, bends[order]), 0, 1)
+    growth: Vector = np.clip(urgency + np.interp(step, costs, bends[order]), 0, 1)
     return np.minimum(counts * (1 + growth), ceiling)

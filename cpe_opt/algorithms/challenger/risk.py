@@ -41,11 +41,11 @@ class Risk:
         total = np.bincount(self._members, np.exp(own - top)[self._owners], len(counts))
         # Where the sum underflows, the arm's own challenger stands for it.
         pressure = np.where(total > _TINY, np.log(total + _TINY) + top, own)
-        return pressure + np.log(self._variances / counts**2)
+        return np.asarray(pressure + np.log(self._variances / counts**2))
 
     def _variance_of_leads(self, counts: Vector | float) -> Vector:
         of_means = self._variances * np.maximum(1 / counts - self._whole, 0)
-        return np.bincount(self._owners, of_means[self._members], len(of_means))
+        return np.asarray(np.bincount(self._owners, of_means[self._members], len(of_means)), dtype=float)
 
 
 def estimated_means(tally: Tally) -> Vector:
