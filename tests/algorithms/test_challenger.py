@@ -3,6 +3,7 @@ import pytest
 
 import cpe_opt as cpe
 from cpe_opt.algorithms.base import Plan
+from cpe_opt.algorithms.challenger.allowance import Allowance
 from tests.algorithms.loop import finish, gaussian, rounds, start
 
 MEANS = np.array([3, 0.1, 0, -3, -3, -3])
@@ -59,6 +60,14 @@ def test_mixed_limits_are_kept_and_used_up(seed):
 
     assert allowed(counts)
     assert not any(allowed(counts + one_more) for one_more in np.eye(6))
+
+
+def test_sharing_ends_when_an_arm_is_a_rounding_error_short_of_its_ceiling():
+    algorithm = start("challenger", cpe.TopK(range(2), 1), budget=1000, rounds=1)
+    allowance = Allowance.left_by(algorithm.task, algorithm.tally.counts)
+    for ceiling in np.arange(2.0, 60):
+        planned = algorithm._share(lambda counts: np.array([-40.0, -30]), allowance, np.array([ceiling, 7]))
+        assert planned == pytest.approx([ceiling, 7])
 
 
 def test_decimal_prices_fit_exactly():

@@ -65,7 +65,8 @@ class Challenger(Algorithm):
         if task.rounds is not None:
             size = allowance.left / max(task.rounds - self.round, 1)
         planned: Vector = np.clip(1.0, counts, ceiling)
-        while (planned < ceiling).any():
+        spent = 0.0
+        while price @ planned > (1 + 1e-9) * spent:  # until all arms are at their ceilings
             spent, added = float(price @ planned), planned - counts
             missing = max(np.ceil(task.min_round - added.sum() - 1e-6), 0)
             wanted = min(max(size, price @ added + missing * price.mean()), allowance.left) - price @ added
