@@ -45,11 +45,27 @@ def test_bounds_and_counts_hold_without_listing(nodes, monkeypatch):
 
 def test_failing_solvers_cost_time_but_not_truth(monkeypatch):
     monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-    monkeypatch.setattr(program.Glop, "session", lambda self: self)
-    for backend in program.Glop, program.CpSat:
+    monkeypatch.setattr(cpe.Glop, "session", lambda self: self)
+    for backend in cpe.Glop, cpe.CpSat:
         monkeypatch.setattr(backend, "solve", lambda *_: Solution(Status.FAILED))
     for sets, family, rng in random_programs(6, 2):
         brute.fuzz(sets, family, rng, 2)
+
+
+def test_a_false_claim_of_infeasibility_is_not_believed(monkeypatch):
+    monkeypatch.setattr(program, "list_solutions", lambda *_: None)
+    monkeypatch.setattr(cpe.Glop, "session", lambda self: self)
+    monkeypatch.setattr(cpe.Glop, "solve", lambda *_: Solution(Status.INFEASIBLE))
+    for sets, family, rng in random_programs(4, 3):
+        brute.fuzz(sets, family, rng, 2)
+
+
+def test_no_constraints_allow_every_subset():
+    sets = cpe.BinaryProgram(range(40), [])
+    weights = np.random.default_rng(0).normal(size=40)
+    margins = sets.margins(weights, whole_face(40))
+    assert (margins.chosen == (weights > 0)).all()
+    assert margins.loss == pytest.approx(np.abs(weights))
 
 
 def hard_knapsack():

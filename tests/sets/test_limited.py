@@ -89,6 +89,22 @@ def test_bounds_hold_with_little_work(parent, nodes, monkeypatch):
         brute.fuzz(*limited(sets, family, rng), rng, 2)
 
 
+@pytest.mark.parametrize("parent", PARENTS)
+def test_costs_of_wildly_uneven_size(parent, monkeypatch):
+    """GLOP calls some of these LPs infeasible although they are not."""
+    monkeypatch.setattr(program, "list_solutions", lambda *_: None)
+    monkeypatch.setattr(lagrangian.Priced, "list_sets", lambda *_: None)
+    rng = np.random.default_rng(4)
+    for _ in range(12):
+        sets, family = parent(rng)
+        sizes = rng.integers(-4, 9, len(sets.arms)) * 10 ** rng.choice([0, 0, 6, 12], len(sets.arms))
+        costs = dict(zip(sets.arms, sizes.tolist(), strict=True))
+        totals = [sum(map(costs.get, members)) for members in family]
+        limit = totals[rng.integers(len(totals))]
+        kept = [members for members, total in zip(family, totals, strict=True) if total <= limit]
+        brute.fuzz(sets.limit(costs, at_most=limit), kept, rng, 3)
+
+
 def test_large_top_k_agrees_with_a_table_over_whole_costs():
     rng = np.random.default_rng(3)
     costs = rng.integers(1, 30, 400)

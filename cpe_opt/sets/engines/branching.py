@@ -17,7 +17,9 @@ from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.rounding import EPSILON, rounding_allowance
 
 # Nodes for all the arms of one call of `margins`, and for finding any set at all.
-PROBING_NODES, FEASIBILITY_NODES = 100, 50_000
+PROBING_NODES, FEASIBILITY_NODES = 100, 20_000
+# A box that can gain no more than this share of the weights is left closed, and counts towards the excess.
+NEGLIGIBLE = 1e-12
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +62,8 @@ def level(weights: Vector, fixed: Face, common_size: int | None) -> Vector:
 
 def is_exact(best: Optimum | Margins, weights: Vector, fixed: Face) -> bool:
     """Whether the excess is no more than rounding."""
-    return best.excess <= 4 * rounding_allowance(weights, fixed)
+    negligible = NEGLIGIBLE * float(np.abs(weights[fixed == OPEN]).sum())
+    return best.excess <= negligible + 4 * rounding_allowance(weights, fixed)
 
 
 def require_exact(best: Optimum | None, weights: Vector, fixed: Face) -> Mask | None:
@@ -82,6 +85,7 @@ class Search(ABC):
         self.box = box.fix(arms, fixed[arms] > 0)
         self._total = -math.inf
         self._tie = 16 * EPSILON * float(np.abs(self.weights).sum())  # under half the rounding allowance
+        self._negligible = NEGLIGIBLE * float(np.abs(self.weights).sum())
         self._found: list[Mask] = []
 
     @abstractmethod
@@ -90,7 +94,7 @@ class Search(ABC):
 
     @property
     def finished(self) -> bool:
-        return self.ceiling <= self._total + self._tie
+        return self.ceiling <= self._total + self._negligible
 
     def offer(self, chosen: Mask) -> None:
         self._found.append(chosen)
@@ -105,7 +109,7 @@ class Search(ABC):
     def optimum(self) -> Optimum | None:
         if self.best is None:
             self.run(FEASIBILITY_NODES)
-        if self.finished:
+        if self.ceiling <= self._total + self._tie:
             return None if self.best is None else Optimum(self.best)
         if self.best is None:
             raise Error("finding any set that meets the constraints takes too long")
@@ -125,7 +129,7 @@ class Search(ABC):
         nodes = max(PROBING_NODES, np.count_nonzero(reach[arms] >= total))
         seen = 0
         for place, arm in enumerate(arms[np.argsort(-reach[arms], kind="stable")].tolist()):
-            if nodes > 0 and reach[arm] > known[arm] + self._tie:
+            if nodes > 0 and reach[arm] > known[arm] + self._negligible:
                 share = max(nodes // (len(arms) - place), 1)
                 ceiling, used = self._explore(self.box.fix(arm, not chosen[arm]), share, known[arm])
                 reach[arm], nodes = min(reach[arm], ceiling), nodes - used
@@ -154,8 +158,8 @@ class Search(ABC):
     def _explore(self, top: Box, nodes: int, floor: float) -> tuple[float, int]:
         """A bound, at least `floor`, on the totals in a box, and the nodes that it took."""
         queue = [(-math.inf, 0, top)]
-        used = 0
-        while queue and -queue[0][0] > floor + self._tie and used < nodes:
+        used, closed = 0, -math.inf
+        while queue and -queue[0][0] > floor + self._negligible and used < nodes:
             priority, _, box = heapq.heappop(queue)
             bound = -priority
             # Dive into the nearer part until it closes, since that is what finds sets.
@@ -168,14 +172,17 @@ class Search(ABC):
                     self.offer(relaxed.found)
                     floor = max(floor, float(self.weights @ relaxed.found))
                 bound = min(bound, relaxed.bound)
-                if bound <= floor + self._tie or not relaxed.parts:
+                if not relaxed.parts:
+                    break
+                if bound <= floor + self._negligible:
+                    closed = max(closed, bound)
                     break
                 box, other = relaxed.parts
                 heapq.heappush(queue, (-bound, -2 * used, other))
                 if used >= nodes:
                     heapq.heappush(queue, (-bound, -2 * used - 1, box))
                     break
-        return max(floor, -queue[0][0] if queue else floor), used
+        return max(floor, closed, -queue[0][0] if queue else floor), used
 
     def _relax_above(self, box: Box, floor: float) -> Relaxed | None:
         """Relax the box, less the sets that the top relaxation shows to total at most `floor`."""

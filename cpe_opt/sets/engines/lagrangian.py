@@ -57,6 +57,7 @@ class PricedSearch(Search):
     def __init__(self, parent: Family, costs: Vector, limit: float, weights: Vector, fixed: Face) -> None:
         super().__init__(weights, fixed, Box(np.zeros(len(fixed)), np.ones(len(fixed))))
         self._parent, self._costs, self._limit = parent, costs, limit
+        self._shaved = costs - relative_error(parent.common_size() or len(costs)) * np.abs(costs)
 
     def relax(self, box: Box) -> Relaxed | None:
         parent, costs, weights = self._parent, self._costs, self.weights
@@ -78,7 +79,7 @@ class PricedSearch(Search):
         for _ in range(_PRICE_STEPS if found is not None and dear is not cheap else 0):
             change = dear.astype(float) - cheap
             trial = max(weights @ change, 0.0) / max(costs @ change, np.finfo(float).tiny)
-            if (best := parent.search(weights - trial * costs, face)) is None:
+            if (best := parent.search(self._priced(trial), face)) is None:
                 break
             if (value := self._value(best.chosen, trial) + best.excess) < bound:
                 bound, price = value, trial
@@ -94,7 +95,7 @@ class PricedSearch(Search):
                 break
 
         def bounds_by_arm() -> tuple[Vector, Vector]:
-            margins = parent.margins(weights - price * costs, face)
+            margins = parent.margins(self._priced(price), face)
             if margins is None:
                 return np.full(len(face), bound), np.full(len(face), bound)
             flipped = np.minimum(self._value(margins.chosen, price) - margins.loss, bound)
@@ -109,7 +110,10 @@ class PricedSearch(Search):
     def _fits(self, chosen: Mask) -> bool:
         return bool(self._costs @ chosen <= self._limit)
 
+    def _priced(self, price: float) -> Vector:
+        """The weights less the costs at this price, raised by what the parent's sums of those can lose."""
+        return self.weights - price * self._shaved
+
     def _value(self, chosen: Mask, price: float) -> float:
-        """The Lagrangian at a set, rounded up."""
-        rounding = relative_error(int(chosen.sum())) * float(np.abs(self._costs) @ chosen)
-        return float(self.weights @ chosen + price * (self._limit - self._costs @ chosen + rounding))
+        """The Lagrangian at a set."""
+        return float(self.weights @ chosen + price * (self._limit - self._shaved @ chosen))

@@ -9,21 +9,20 @@ import numpy as np
 
 from cpe_opt.sets.engines.branching import Box, Relaxed, Search, require_exact
 from cpe_opt.sets.engines.enumeration import list_solutions
+from cpe_opt.sets.engines.relaxation import Relaxation
 from cpe_opt.sets.engines.table import SetTable
 from cpe_opt.sets.faces import per_face
 from cpe_solvers.arrays import Face, Mask, Vector
-from cpe_solvers.backends.base import Model, Solution, Status
+from cpe_solvers.backends.base import Model, Status
 from cpe_solvers.backends.cpsat import CpSat
-from cpe_solvers.backends.glop import Glop
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
-from cpe_solvers.linear import LinearDescription, Rows, stack_rows
+from cpe_solvers.linear import LinearDescription, Rows
 from cpe_solvers.rows import unit_rows, whole_rows
 
 MOST_LISTED = 4_096
 # Nodes before CP-SAT is asked, its deterministic seconds, and nodes after it. `maximize` gets more of those.
-FIRST_NODES, EFFORT, LAST_NODES, THOROUGH = 60, 0.5, 2_000, 100
-CUT_ROUNDS = 50
+FIRST_NODES, EFFORT, LAST_NODES, THOROUGH = 60, 0.5, 500, 40
 # The share of its terms by which a row with a continuous column may be missed.
 _DUST = 1e-9
 
@@ -34,7 +33,6 @@ class Program:
     def __init__(self, description: LinearDescription, arm_count: int, *, all_whole: bool = True) -> None:
         self.description, self.arm_count, self.all_whole = description, arm_count, all_whole
         self.rows = unit_rows(description.rows)
-        self.transposed = self.rows.matrix.T.tocsr()
         self.whole = description.whole | all_whole
         self._magnitudes = abs(self.rows.matrix)
         self._inexact = self._magnitudes @ ~self.whole > 0
@@ -87,19 +85,14 @@ class Program:
 
 
 class _LinearSearch(Search):
-    """Its LP starts cold, so that answers never depend on earlier calls."""
-
     def __init__(self, program: Program, weights: Vector, fixed: Face, start: Mask | None) -> None:
         description = program.description
         super().__init__(weights, fixed, Box(description.low, description.high))
-        self._program, self._rows, self._transposed = program, program.rows, program.transposed
+        self._program = program
         self._scale = math.ldexp(1.0, math.frexp(np.abs(self.weights).max())[1])
-        objective = np.zeros(len(description.low))
-        objective[: len(weights)] = self.weights / self._scale
-        self._model = Model(
-            objective, [program.rows], self.box.low, self.box.high, np.zeros(len(objective), bool)
-        )
-        self._solver = Glop().session()
+        self._objective = np.zeros(len(description.low))
+        self._objective[: len(weights)] = self.weights / self._scale
+        self._relaxation = Relaxation(self._objective, program.rows, description.lazy_cuts)
         if start is not None:
             self.offer(start)
 
@@ -112,13 +105,11 @@ class _LinearSearch(Search):
 
     def relax(self, box: Box) -> Relaxed | None:
         program, arms = self._program, len(self.weights)
-        solution = self._solve_with_cuts(box)
-        if solution.status is Status.INFEASIBLE:
+        if (solved := self._relaxation.solve(box)) is None:
             return None
-        bound, prices = self._dual_bound(box, solution.duals)
-        point = np.clip(
-            np.zeros(len(box.low)) if solution.point is None else solution.point, box.low, box.high
-        )
+        dual, best = solved
+        bound = dual.value * self._scale
+        point = np.clip(np.zeros(len(box.low)) if best is None else best, box.low, box.high)
         rounded = np.where(program.whole, np.rint(point), point)
         free = program.whole & (box.low < box.high)
         doubt = np.where(free, np.abs(point - rounded), -1)
@@ -128,48 +119,23 @@ class _LinearSearch(Search):
         if doubt[column] < 1e-6 and program.admits(rounded):
             found = rounded[:arms] > 0.5
         elif not free.any() and not program.whole.all():  # only the LP can judge the continuous columns
-            if solution.point is None:
+            if best is None:
                 raise Error("the LP solver failed on these constraints; check the sizes of their numbers")
             found = rounded[:arms] > 0.5
         if found is not None and not free[:arms].any():
             bound = float(self.weights @ found)
 
         def bounds_by_arm() -> tuple[Vector, Vector]:
-            gains = np.where(free[:arms], prices[:arms], 0.0)
-            return bound - np.maximum(gains, 0), bound + np.minimum(gains, 0)
+            without, within = (dual.value - drop[:arms] for drop in (dual.at_low, dual.at_high))
+            return without * self._scale, within * self._scale
 
         return Relaxed(bound, found, box.split(column, point[column]) if free.any() else (), bounds_by_arm)
-
-    def _solve_with_cuts(self, box: Box) -> Solution:
-        model, separate = self._model, self._program.description.lazy_cuts
-        model.low, model.high = box.low, box.high
-        solution = self._solver.solve(model)
-        for _ in range(CUT_ROUNDS):
-            if separate is None or solution.point is None or (cuts := separate(solution.point)) is None:
-                break
-            model.blocks.append(cuts)
-            self._rows = stack_rows([self._rows, cuts])
-            self._transposed = self._rows.matrix.T
-            solution = self._solver.solve(model)
-        return solution
-
-    def _dual_bound(self, box: Box, duals: Vector | None) -> tuple[float, Vector]:
-        """The Lagrangian bound and the reduced costs. Any duals give a true one, however inexact."""
-        rows = self._rows
-        duals = np.zeros(len(rows.low)) if duals is None else duals
-        sides = np.where(duals > 0, rows.high, rows.low)
-        duals = np.where(np.isfinite(sides), duals, 0.0)
-        prices = self._model.objective - self._transposed @ duals
-        ends = np.where(prices > 0, box.high, box.low)
-        prices[np.isinf(ends) & (np.abs(prices) < _DUST)] = 0  # an unbounded column has to be taken on trust
-        bound = duals[duals != 0] @ sides[duals != 0] + prices[prices != 0] @ ends[prices != 0]
-        return float(bound) * self._scale, prices * self._scale
 
     def _ask_cpsat(self, effort: float) -> bool:
         """Tighten the ceiling. Return whether CP-SAT gave a set, so that a further search is not worth it."""
         # As fine as keeps every total exact. The rounding then costs less than floating point does.
-        unit = math.ldexp(1.0, math.frexp(np.abs(self._model.objective).sum())[1] - 52)
-        objective = np.ceil(self._model.objective / unit)
+        unit = math.ldexp(1.0, math.frexp(np.abs(self._objective).sum())[1] - 52)
+        objective = np.ceil(self._objective / unit)
         model = Model(
             objective, [self._program.rounded_rows], self.box.low, self.box.high, self._program.whole
         )
