@@ -11,13 +11,15 @@ from typing import Annotated
 import typer
 
 from cpe_opt.cli.commands import by_sheet, demo, init, review, unattended
-from cpe_opt.cli.options import option
+from cpe_opt.cli.options import flag
 from cpe_opt.cli.output import ExitCode, remark, say
 from cpe_solvers.errors import Error
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit code."""
+    if sys.stdout is None:  # closed by the caller
+        sys.stdout = io.StringIO()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Sheets are read as UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -75,7 +77,7 @@ def _show_version(wanted: bool) -> None:
 
 
 def _program(
-    version: Annotated[bool, option("--version", help="Show the version.", callback=_show_version)] = False,
+    version: Annotated[bool, flag("--version", help="Show the version.", callback=_show_version)] = False,
 ) -> None:
     """Find and certify the best set from few noisy measurements.
 

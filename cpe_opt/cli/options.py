@@ -19,8 +19,12 @@ def option(*names: str, help: str, value: str | None = None, panel: str | None =
     return typer.Option(*names, help=help, metavar=value, rich_help_panel=panel, show_default=False, **more)
 
 
+def flag(name: str, **more: Any) -> Any:
+    return option(name, value=" ", **more)  # or the help would show <bool>, as if it took a value
+
+
 StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's file.", show_default=False)]
-Json = Annotated[bool, option("--json", help="Print JSON.")]
+Json = Annotated[bool, flag("--json", help="Print JSON.")]
 Decimal = Annotated[
     DecimalMark | None,
     option("--decimal", help="The decimal mark, where a number like 1,234 leaves it open."),

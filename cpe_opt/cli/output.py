@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -13,11 +15,10 @@ from typing import Any, NoReturn, TextIO
 import typer
 
 from cpe_opt.cli.names import printable
+from cpe_opt.report.files import protect_studies
 from cpe_opt.study import Result
-from cpe_solvers.errors import Error
 
-_SQLITE_MAGIC = b"SQLite format 3\0"
-_SIDE_FILES = ("-wal", "-shm", "-journal", "-claims")
+_ARMS_PRINTED = 20
 
 
 class ExitCode(IntEnum):
@@ -37,7 +38,15 @@ class UsageError(typer.TyperException):
 
 
 def say(text: str) -> None:
-    print(printable(text))
+    """Print to standard output. Only on a terminal are long lines broken, between words."""
+    lines = printable(text).split("\n")
+    if sys.stdout.isatty():
+        width = shutil.get_terminal_size().columns
+        wrapper = textwrap.TextWrapper(
+            width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+        )
+        lines = [wrapper.fill(line) for line in lines]
+    print(*lines, sep="\n")
 
 
 def remark(text: str) -> None:
@@ -63,8 +72,12 @@ def show_result(result: Result, as_json: bool, **more: Any) -> None:
     """`more` adds fields to the JSON."""
     if as_json:
         say_json(result.to_dict() | {"done": result.study.done} | more)
-    else:
-        say(str(result))
+        return
+    say(str(result))
+    if len(result.best) > _ARMS_PRINTED:
+        say("For the whole set, use --json or `cpe-opt export --estimates`.")
+    if result.stop_reason in ("budget", "max_cost"):
+        say("To go on, raise the limit with `cpe-opt update`.")
 
 
 def exit_for(result: Result) -> NoReturn:
@@ -78,16 +91,6 @@ def exit_for(result: Result) -> NoReturn:
     raise typer.Exit(ExitCode.UNCERTIFIED if unfinished else ExitCode.OK)
 
 
-def protect_studies(path: Path) -> None:
-    """Refuse to write over any study, under whatever name it is reached."""
-    name = str(path.resolve())
-    for file in {Path(name.removesuffix(suffix)) for suffix in ("", *_SIDE_FILES)}:
-        if file.is_file():
-            with file.open("rb") as stream:
-                if stream.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC:
-                    raise Error(f"{path} holds a study or another database; write to another file")
-
-
 @contextmanager
 def csv_output(path: Path | None) -> Iterator[TextIO]:
     """Standard output, or a file with the byte-order mark by which spreadsheets know UTF-8."""
@@ -95,5 +98,6 @@ def csv_output(path: Path | None) -> Iterator[TextIO]:
         yield sys.stdout
         sys.stdout.flush()
     else:
+        protect_studies(path)
         with path.open("w", encoding="utf-8-sig", newline="") as file:
             yield file

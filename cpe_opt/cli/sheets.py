@@ -15,8 +15,7 @@ from typing import Any, TextIO
 from cpe_opt.cli.names import Names, could_be_saved_as, exact_form, label_text, sheet_cell
 from cpe_opt.cli.numbers import DecimalMark, read_numbers
 from cpe_opt.cli.tables import Table, read_table
-from cpe_opt.study import Study, Trial
-from cpe_opt.study.errors import TrialError
+from cpe_opt.study import Study, Trial, TrialError
 from cpe_solvers.errors import Error
 
 # With five check digits, the first million ids stay within the 11 digits that spreadsheets save unrounded.

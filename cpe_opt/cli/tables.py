@@ -26,7 +26,7 @@ class Table:
     name: str
     separator: str
     header: list[str]
-    rows: list[list[str]]  # each at least as long as the header
+    rows: list[tuple[str, ...]]  # each at least as long as the header
     row_numbers: list[int]  # as a spreadsheet shows them
 
     def has(self, column: str) -> bool:
@@ -83,23 +83,19 @@ def read_table(path: Path, *headers: Sequence[str]) -> Table:
     """The rows below the first one that holds all the column names of any of `headers`. `-` is stdin."""
     name = "standard input" if str(path) == "-" else str(path)
     text = _read_text(path, name)
-    separator, header_row = _find_header(text, name, headers)
-    rows, row_numbers = [], []
+    separator, header, header_row = _find_header(text, name, headers)
+    table = Table(name, separator, [cell.strip() for cell in header], [], [])
     number = 0
     try:
         # Strict, or an unclosed quote would swallow the rows after it.
         for number, row in enumerate(_parse(text, separator, strict=True), start=1):
-            if number >= header_row and "".join(row).strip() not in ("", "```"):
-                rows.append(row)
-                row_numbers.append(number)
+            # Files joined end to end repeat their header, but in a list of names "arm" is just a name.
+            is_header = number <= header_row or (row == header and len(row) > 1)
+            if not is_header and "".join(row).strip() not in ("", "```"):
+                table.rows.append(tuple(row))  # the garbage collector would keep scanning lists
+                table.row_numbers.append(number)
     except csv.Error as error:
         raise Error(f"{name}, row {number + 1}: check the quotation marks ({error})") from None
-    header = [cell.strip() for cell in rows[0]]
-    # Files joined end to end repeat their header. In a list of names, "arm" is a name like any other.
-    while len(header) > 1 and rows[0] in rows[1:]:
-        repeat = rows.index(rows[0], 1)
-        del rows[repeat], row_numbers[repeat]
-    table = Table(name, separator, header, rows[1:], row_numbers[1:])
     _square_rows(table)
     _refuse_totals(table)
     return table
@@ -123,8 +119,8 @@ def _parse(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
     )
 
 
-def _find_header(text: str, name: str, headers: Sequence[Sequence[str]]) -> tuple[str, int]:
-    """The separator and the row number of the header."""
+def _find_header(text: str, name: str, headers: Sequence[Sequence[str]]) -> tuple[str, list[str], int]:
+    """The separator, the header and its row number."""
     # The parser refuses longer cells, and a row read with the wrong separator is a single cell.
     csv.field_size_limit(_MAX_BYTES)
     readings = [
@@ -134,7 +130,7 @@ def _find_header(text: str, name: str, headers: Sequence[Sequence[str]]) -> tupl
     for number, splits in enumerate(zip(*readings, strict=False), start=1):
         for separator, row in zip(_SEPARATORS, splits, strict=True):
             if any(set(columns) <= set(map(loose_form, row)) for columns in headers):
-                return separator, number
+                return separator, row, number
         if not "".join(first_row).strip():
             first_row = max(splits, key=len)
     if not "".join(first_row).strip():
@@ -149,7 +145,7 @@ def _square_rows(table: Table) -> None:
     named = max(i for i, column in enumerate(table.header) if column) + 1
     for index, row in enumerate(table.rows):
         if len(row) < width:
-            row.extend([""] * (width - len(row)))
+            table.rows[index] = row + ("",) * (width - len(row))
         elif len(row) > named:
             # A cell past the named ones may have been pushed there by a number that was cut at its comma.
             suspects = row if len(row) > width else row[named - 1 : named + 1]
@@ -161,7 +157,7 @@ def _square_rows(table: Table) -> None:
                 )
 
 
-def _holds_cut_number(cells: list[str]) -> bool:
+def _holds_cut_number(cells: Sequence[str]) -> bool:
     return any(_CUT_NUMBER.fullmatch(f"{whole},{rest}") for whole, rest in pairwise(cells))
 
 

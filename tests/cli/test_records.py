@@ -85,11 +85,13 @@ def test_a_resumed_replay_draws_the_same_values(cli):
     cli.write("o.csv", COUNTED)
     cli.best_of("ab", name="whole.db")
     assert cli.json("replay", "whole.db", "o.csv")["best"] == ["a"]
-    cli.best_of("ab", "--budget", 50)
-    assert cli.json("replay", "s.db", "o.csv", code=3)["samples"] <= 50
+    cli.best_of("ab", "--budget", 20)
+    assert cli.json("replay", "s.db", "o.csv", code=3)["samples"] <= 20
     cli("update", "s.db", "--budget", "inf")
     assert cli.json("replay", "s.db", "o.csv")["certified"]
-    assert values_of(cli, "a")[:100] == values_of(cli, "a", "whole.db")[:100]
+    pairs = list(zip(values_of(cli, "a"), values_of(cli, "a", "whole.db"), strict=False))
+    assert len(pairs) > 20
+    assert all(resumed == unbroken for resumed, unbroken in pairs)
 
 
 def test_replay_needs_every_arm(cli):

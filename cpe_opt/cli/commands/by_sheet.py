@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from cpe_opt.cli import options
-from cpe_opt.cli.options import open_for_trials, option
+from cpe_opt.cli.options import flag, open_for_trials, option
 from cpe_opt.cli.output import count, csv_output, remark, say, show_result
 from cpe_opt.cli.sheets import find_trial, read_sheet, tell_sheet, write_sheet
 from cpe_opt.study import Study
@@ -20,7 +20,7 @@ def ask(
         option("-n", value="N", min=1, help="At most N trials. Default: this round's, up to 10,000."),
     ] = None,
     pending: Annotated[
-        bool, option("--pending", help="List the trials that still await a value, and hand out no new ones.")
+        bool, flag("--pending", help="List the trials that still await a value, and hand out no new ones.")
     ] = False,
     output: Annotated[
         Path | None,
@@ -69,7 +69,7 @@ def tell(
 
 def fail(
     path: options.StudyPath,
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Ids from a sheet.")],
+    ids: Annotated[list[str], typer.Argument(metavar="ID", help="Ids from a sheet.")],
     reason: Annotated[str, option(value="TEXT", help="What went wrong, for `status` to show.")] = "",
     as_json: options.Json = False,
 ) -> None:

@@ -10,6 +10,7 @@ from cpe_opt.cli.output import aligned, exit_for, say, show_result
 from cpe_opt.noise import SubGaussian
 from cpe_opt.sets import Assignment
 from cpe_opt.study import Result, Trial, explore
+from cpe_solvers.registry import resolve_solver
 
 _ROUTES = ("Airport", "Centre", "Harbour", "Hills", "Suburbs")
 # Each courier's true mean time on each route, which the study never sees.
@@ -30,6 +31,7 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Solve a simulated problem: which courier should take which route?"""
+    test = resolve_solver(solver or "auto")
     if not as_json:
         say(
             f"{len(_MINUTES)} couriers must cover {len(_ROUTES)} routes, one each. Which of the "
@@ -38,7 +40,7 @@ def demo(
             f"Timing simulated trips, until {1 - _DELTA:.0%} sure of being "
             f"within {_TOLERANCE:g} minute of the best...\n"
         )
-    result = _solve(seed, solver=solver)
+    result = _solve(seed, solver=test)
     if result.certified:
         even = _solve(seed, algorithm="uniform", progress=False)
         fastest = min(sum(map(_true_minutes, _MINUTES, routes)) for routes in permutations(_ROUTES))
@@ -48,8 +50,8 @@ def demo(
             say(f"\n{_trip_table(result)}\n")
             say(f"The simulator's own check: this roster takes {chosen} minutes, and the best {fastest}.")
             say(
-                f"That took {result.samples:,} trips. Timing all pairs equally (--algorithm uniform), "
-                f"also run just now, took {even.samples:,}."
+                f"That took {result.samples:,} trips. The `uniform` algorithm, which times all pairs "
+                f"equally often, was run too and took {even.samples:,}."
             )
             say("For a problem of your own, start with `cpe-opt init --help`.")
     exit_for(result)

@@ -12,7 +12,7 @@ from cpe_opt.algorithms import ALGORITHMS
 from cpe_opt.cli import options
 from cpe_opt.cli.arms import ArmsFile
 from cpe_opt.cli.history import as_history
-from cpe_opt.cli.options import WHEN_TO_STOP, option
+from cpe_opt.cli.options import WHEN_TO_STOP, flag, option
 from cpe_opt.cli.output import UsageError, count, say, say_json
 from cpe_opt.cli.records import read_pools, read_records
 from cpe_opt.noise import Bounded, Noise, Normal, SubGaussian
@@ -38,11 +38,11 @@ def init(
     path: options.StudyPath,
     arms: Annotated[Path, option(value="FILE", panel=_SET, help="A CSV with the column `arm`.")],
     top: Annotated[int | None, option(value="K", panel=_SET, help="Any K arms.")] = None,
-    per_group: Annotated[bool, option("--per-group", panel=_SET, help="An arm from each `group`.")] = False,
+    per_group: Annotated[bool, flag("--per-group", panel=_SET, help="An arm from each `group`.")] = False,
     each: Annotated[int | None, option(value="K", panel=_SET, help="With --per-group: K from each.")] = None,
-    one_block: Annotated[bool, option("--one-block", panel=_SET, help="One whole `group`.")] = False,
+    one_block: Annotated[bool, flag("--one-block", panel=_SET, help="One whole `group`.")] = False,
     assignment: Annotated[
-        bool, option("--assignment", panel=_SET, help="A matching of `left` and `right`.")
+        bool, flag("--assignment", panel=_SET, help="A matching of `left` and `right`.")
     ] = False,
     capacity: Annotated[
         int | None,
@@ -53,29 +53,27 @@ def init(
         option("--path", value="S T", panel=_SET, help="A path from S to T, along `source` to `target`."),
     ] = None,
     undirected: Annotated[
-        bool, option("--undirected", panel=_SET, help="With --path: links run both ways.")
+        bool, flag("--undirected", panel=_SET, help="With --path: links run both ways.")
     ] = False,
     spanning_tree: Annotated[
-        bool, option("--spanning-tree", panel=_SET, help="A tree that joins every `source` and `target`.")
+        bool, flag("--spanning-tree", panel=_SET, help="A tree that joins every `source` and `target`.")
     ] = False,
     biclique: Annotated[
         tuple[int, int] | None,
         option(value="R C", panel=_SET, help="All pairs of R of the `left` and C of the `right`."),
     ] = None,
     explicit: Annotated[
-        bool, option("--explicit", panel=_SET, help="One `set`; an arm has a row for each set that it is in.")
+        bool, flag("--explicit", panel=_SET, help="One `set`; an arm has a row for each set that it is in.")
     ] = False,
-    subset: Annotated[
-        bool, option("--subset", panel=_SET, help="Any arms at all, within the limits.")
-    ] = False,
+    subset: Annotated[bool, flag("--subset", panel=_SET, help="Any arms at all, within the limits.")] = False,
     limit: Annotated[
         list[str] | None,
         option(
             value="COLUMN MAX", panel=_SET, help="Only sets whose COLUMN sums to at most MAX. Repeatable."
         ),
     ] = None,
-    maximize: Annotated[bool, option("--maximize", panel=_VALUES, help="Higher is better.")] = False,
-    minimize: Annotated[bool, option("--minimize", panel=_VALUES, help="Lower is better.")] = False,
+    maximize: Annotated[bool, flag("--maximize", panel=_VALUES, help="Higher is better.")] = False,
+    minimize: Annotated[bool, flag("--minimize", panel=_VALUES, help="Lower is better.")] = False,
     bounds: Annotated[
         tuple[str, str] | None, option(value="LO HI", panel=_VALUES, help="Every value lies in this range.")
     ] = None,
@@ -89,9 +87,7 @@ def init(
             value="LO HI", panel=_VALUES, help="With --sigma: the means' range, which some algorithms need."
         ),
     ] = None,
-    normal: Annotated[
-        bool, option("--normal", panel=_VALUES, help="Gaussian noise of unknown size.")
-    ] = False,
+    normal: Annotated[bool, flag("--normal", panel=_VALUES, help="Gaussian noise of unknown size.")] = False,
     delta: Annotated[
         float | None,
         option(

@@ -6,9 +6,10 @@ from typing import Annotated
 
 from cpe_opt.cli import options
 from cpe_opt.cli.names import sheet_cell
-from cpe_opt.cli.options import option
-from cpe_opt.cli.output import aligned, csv_output, protect_studies, say, say_json, show_result
+from cpe_opt.cli.options import flag, option
+from cpe_opt.cli.output import aligned, csv_output, say, say_json, show_result
 from cpe_opt.cli.sheets import sheet_id, write_csv
+from cpe_opt.report import write_html
 from cpe_opt.study import Study
 
 
@@ -69,9 +70,6 @@ def report(
     output: Annotated[Path, option("--output", "-o", value="FILE", help="The HTML file to write.")],
 ) -> None:
     """Write a self-contained HTML report, with pictures."""
-    from cpe_opt.report import write_html
-
-    protect_studies(output)
     with Study.open(path) as study:
         write_html(study, output, title=path.name)
     say(f"Wrote {output}.")
@@ -80,15 +78,13 @@ def report(
 def export(
     path: options.StudyPath,
     estimates: Annotated[
-        bool, option("--estimates", help="A row per arm instead: its estimate, and whether it is chosen.")
+        bool, flag("--estimates", help="A row per arm instead: its estimate, and whether it is chosen.")
     ] = False,
     output: Annotated[
         Path | None, option("--output", "-o", value="FILE", help="Write a file that Excel opens as UTF-8.")
     ] = None,
 ) -> None:
     """Write every observation as CSV, fit for another study's --history."""
-    if output is not None:
-        protect_studies(output)
     with Study.open(path) as study:
         frame = study.result().to_dataframe() if estimates else study.observations()
         columns = dict(zip(frame.columns, frame.to_numpy(object, na_value="").T.tolist(), strict=True))

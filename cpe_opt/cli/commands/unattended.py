@@ -18,7 +18,7 @@ def run(
     path: options.StudyPath,
     words: Annotated[
         list[str],
-        typer.Argument(metavar="-- COMMAND...", help="A program and its arguments.", show_default=False),
+        typer.Argument(metavar="COMMAND", help="After --, a program and its arguments.", show_default=False),
     ],
     jobs: Annotated[int, option("--jobs", "-j", value="N", min=1, help="Run N commands at once.")] = 1,
     timeout: Annotated[
