@@ -9,8 +9,9 @@ from scipy.stats import binom
 import cpe_opt as cpe
 from tests.race.driver import rounds, start
 
-DELTA, RUNS = 0.01, 200
-ALLOWED = binom.ppf(0.999, RUNS, DELTA)
+DELTA, RUNS = 0.01, 120
+# Averaging over the six matchings leaves little noise, so twice the promised rate is a safe line.
+ALLOWED = 2 * DELTA * RUNS
 GRID = cpe.Assignment(list(product(range(3), range(3))))
 MATCHINGS = np.array(
     [[order[row] == column for row, column in GRID.arms] for order in permutations(range(3))]
@@ -19,7 +20,7 @@ SPREADS = np.linspace(0.5, 2, 9)
 
 
 def pools(rng):
-    items = rng.permuted(np.tile(np.linspace(0, 1, 400) ** 2, (9, 1)), axis=1)
+    items = rng.permuted(np.tile(np.arange(1000) % 3 // 2, (9, 1)), axis=1)
     return lambda arms, positions: items[arms, positions]
 
 
@@ -32,35 +33,58 @@ MODELS = {
         {},
     ),
     "bounded": (cpe.Bounded(0, 1), lambda rng: lambda arms, _: 1.0 * (rng.random(len(arms)) < 0.2), 6000, {}),
-    "normal": (cpe.Normal(), lambda rng: lambda arms, _: rng.normal(0, SPREADS[arms]), 30_000, {}),
-    "pools": (cpe.Bounded(0, 1), pools, 3000, {"pool_sizes": np.full(9, 400)}),
+    "normal": (cpe.Normal(), lambda rng: lambda arms, _: rng.normal(0, SPREADS[arms]), 300_000, {}),
+    "pools": (cpe.Bounded(0, 1), pools, 6000, {"pool_sizes": np.full(9, 1000)}),
 }
 
 
-def excludes(claim, best, shrink):
-    rivals = MATCHINGS if claim.favourite is None else claim.favourite[None]
+# The proof allows any shares and stakes. The defaults hold back so much of delta that they would hide
+# a radius that is too small, so these two risk all of it at once.
+BOLD = {
+    "counted": {"COUNTED_SHARE": 0.49, "WORTH_BACKING": 2},
+    "favourite": {
+        "COUNTED_SHARE": 1e-4,
+        "CAUTION": 5,
+        "PAUSE": 2,
+        "Staking._favourite_share": lambda _: 0.99,
+    },
+}
+
+
+def excluded(claim, shrink):
+    """Which of the matchings the claim rules out."""
+    changes = 1.0 * (MATCHINGS if claim.favourite is None else claim.favourite[None])[:, None] - MATCHINGS
     region = claim.region
-    leads = (1.0 * rivals - best) @ region.centre
-    return (leads > shrink * ((rivals != best) @ region.radius + region.slack) + 1e-12).any()
+    return (changes @ region.centre > shrink * (abs(changes) @ region.radius + region.slack) + 1e-12).any(
+        axis=0
+    )
+
+
+def runs_that_lose_a_set(model):
+    """With the true radii and with radii 30% smaller, each averaged over the choice of set."""
+    noise, source, samples, settings = MODELS[model]
+    lost = np.zeros((RUNS, 2, len(MATCHINGS)), dtype=bool)
+    for seed in range(RUNS):
+        race = start(GRID, noise, DELTA, min_round=samples // 25, **settings)
+        for _ in rounds(race, source(np.random.default_rng(seed)), samples):
+            lost[seed] |= (race.fixed == ~MATCHINGS).any(axis=1)
+            for claim in race.claims(race.fixed) if (race.fixed < 0).all() else []:
+                lost[seed] |= [excluded(claim, 1.0), excluded(claim, 0.7)]
+    return lost.mean(axis=2).sum(axis=0)
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_a_best_set_stays_in_every_region_and_would_not_with_radii_30_percent_smaller(model):
-    noise, source, samples, settings = MODELS[model]
-    lost = lost_if_smaller = 0
-    for seed in range(RUNS):
-        best = MATCHINGS[seed % len(MATCHINGS)]
-        race = start(GRID, noise, DELTA, min_round=samples // 25, **settings)
-        excluded = excluded_if_smaller = False
-        face = race.fixed
-        for _, _, finding in rounds(race, source(np.random.default_rng(seed)), samples):
-            claims = race.claims(face) if (face < 0).all() else []
-            face = finding.fixed
-            excluded |= (face == ~best).any() or any(excludes(claim, best, 1.0) for claim in claims)
-            excluded_if_smaller |= any(excludes(claim, best, 0.7) for claim in claims)
-        lost += excluded
-        lost_if_smaller += excluded_if_smaller
-    assert lost <= ALLOWED < lost_if_smaller
+def test_a_best_set_is_rarely_lost(model):
+    assert runs_that_lose_a_set(model)[0] <= ALLOWED
+
+
+@pytest.mark.parametrize("bets", BOLD)
+@pytest.mark.parametrize("model", MODELS)
+def test_it_is_rarely_lost_with_all_of_delta_at_risk_but_often_with_smaller_radii(model, bets, monkeypatch):
+    for name, value in BOLD[bets].items():
+        monkeypatch.setattr(f"cpe_opt.algorithms.race.staking.{name}", value)
+    lost, lost_with_smaller_radii = runs_that_lose_a_set(model)
+    assert lost <= ALLOWED < lost_with_smaller_radii
 
 
 @pytest.mark.parametrize("tolerance", [0.0, 0.3])
@@ -79,7 +103,7 @@ def test_the_loss_bound_holds_at_every_round_for_every_set(tolerance):
 
 
 def test_the_bets_never_use_up_delta_even_in_an_endless_tie():
-    race = start(cpe.TopK("abc", 1), cpe.SubGaussian(1))
+    race = start(cpe.TopK(list("abc"), 1), cpe.SubGaussian(1))
     rng = np.random.default_rng(0)
     # Batch means as close as this keep changing the leader and never end the run.
     for _ in rounds(race, lambda arms, _: rng.normal(0, 0.01, len(arms)), 10**7):

@@ -56,7 +56,7 @@ def test_stored_plans_and_findings_rebuild_the_same_run(noise):
 )
 def test_normal_noise_stops_with_advice_on_values_that_are_plainly_not(draw, complaint):
     rng = np.random.default_rng(0)
-    race = start(cpe.TopK("ab", 1), cpe.Normal())
+    race = start(cpe.TopK(list("ab"), 1), cpe.Normal())
     *_, (_, _, finding) = rounds(race, lambda arms, _: draw(rng, len(arms)) + 0.01 * arms, 10**5)
     assert complaint in finding.halt
     assert "Bounded" in finding.halt
@@ -65,7 +65,7 @@ def test_normal_noise_stops_with_advice_on_values_that_are_plainly_not(draw, com
 
 def test_exhausted_pools_end_an_exact_tie():
     items = np.array([[0, 1, 0, 1.0], [1, 0, 1, 0], [0, 0, 0, 1]])
-    race = start(cpe.TopK("abc", 1), cpe.Bounded(0, 1), pool_sizes=np.full(3, 4))
+    race = start(cpe.TopK(list("abc"), 1), cpe.Bounded(0, 1), pool_sizes=np.full(3, 4))
     *_, (_, _, finding) = rounds(race, lambda arms, positions: items[arms, positions], 100)
     assert finding.max_loss == 0
     assert not finding.best[2]
@@ -80,7 +80,7 @@ def test_an_arm_on_no_set_is_never_measured():
 
 def test_cheap_and_noisy_arms_get_more_samples():
     def counts(noise, **settings):
-        race = start(cpe.TopK("ab", 1), noise, **settings)
+        race = start(cpe.TopK(list("ab"), 1), noise, **settings)
         list(rounds(race, lambda arms, _: 0.0 * arms, 20_000))
         return race.tally.counts[0] / race.tally.counts[1]
 
@@ -94,7 +94,7 @@ def test_cheap_and_noisy_arms_get_more_samples():
 def test_units_do_not_matter(scale, noise):
     def samples(unit):
         model = {"bounded": cpe.Bounded(-9 * unit, 9 * unit), "sub-Gaussian": cpe.SubGaussian(unit)}
-        race, rng = start(cpe.TopK("abcd", 2), model.get(noise, cpe.Normal())), np.random.default_rng(0)
+        race, rng = start(cpe.TopK(list("abcd"), 2), model.get(noise, cpe.Normal())), np.random.default_rng(0)
         list(rounds(race, lambda arms, _: unit * rng.normal(arms / 2), 10**6))
         assert race.finding.best.tolist() == [False, False, True, True]
         return race.tally.counts.sum()

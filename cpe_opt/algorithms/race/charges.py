@@ -21,7 +21,7 @@ def least_charge(log_counts: Vector, delta: float) -> float:
     distances = np.flatnonzero(log_counts > -np.inf)
     # The largest term alone must fit, and it is enough that each is within an equal share.
     low, high = (((log_counts[distances] - np.log(delta / n)) / distances).max() for n in (1, len(distances)))
-    charges = np.linspace(low, high + 1e-9, 48)
+    charges = np.linspace(low, high, 48) + 1e-9
     return float(charges[np.argmax(_log_union(log_counts, charges) <= np.log(delta))])
 
 
