@@ -9,28 +9,22 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 import cpe_opt as cpe
-from cpe_solvers.backends.base import Solution, Status
+from cpe_solvers.linear import stack_rows
 
 
 class Highs(cpe.Backend):
     def solve(self, model):
-        columns, coefficients, low, high = zip(*model.rows(), strict=True)
-        matrix = np.zeros((len(columns), len(model.objective)))
-        for row, where, values in zip(matrix, columns, coefficients, strict=True):
-            row[where] = values
+        rows = stack_rows(model.blocks)
         found = milp(
             -model.objective,  # the model maximises
-            constraints=LinearConstraint(matrix, low, high),
+            constraints=LinearConstraint(rows.matrix, rows.low, rows.high),
             bounds=Bounds(model.low, model.high),
             integrality=model.whole,
             options={"mip_rel_gap": 0, "node_limit": 10_000},  # a limit on work, not time, so runs repeat
         )
-        if found.success:
-            return Solution(Status.OPTIMAL, found.x)
-        # INFEASIBLE rules sets out, so it must be a proof. SciPy's status 2 also covers a faulty model.
-        if "model_status is Infeasible" in found.message:
-            return Solution(Status.INFEASIBLE)
-        return Solution(Status.STOPPED if found.status == 1 else Status.FAILED)
+        if found.success:  # only this status can rule an arm out, so the optimum must be proven
+            return cpe.Solution(cpe.Status.OPTIMAL, found.x)
+        return cpe.Solution(cpe.Status.STOPPED if found.status == 1 else cpe.Status.FAILED)
 
 
 pairs = list(product("ABCD", "wxyz"))

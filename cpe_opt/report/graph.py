@@ -19,7 +19,7 @@ from cpe_opt.report.shading import Shading
 from cpe_opt.report.view import View, name
 from cpe_opt.sets import Path, SpanningTree
 from cpe_opt.sets.edges import number_nodes
-from cpe_solvers.arrays import Integers, Vector
+from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.errors import Error
 
 _MOST_NAMED_NODES = 30
@@ -33,7 +33,7 @@ _UNBROKEN = {"dash_offset": 0, "dash_list": None}
 def picture(
     view: View, shading: Shading, sets: Path | SpanningTree, positions: Mapping[Any, Any] | None
 ) -> style.Picture:
-    graph = _Graph(sets, positions)
+    graph = _Graph(sets, view.chosen, positions)
     width, height = np.ptp(graph.points, axis=0)
     return style.Picture(
         1.2 + 4 * float(np.clip(height / (width or 1), 0.55, 0.9)), partial(_draw, view, shading, graph)
@@ -41,7 +41,7 @@ def picture(
 
 
 class _Graph:
-    def __init__(self, sets: Path | SpanningTree, positions: Mapping[Any, Any] | None) -> None:
+    def __init__(self, sets: Path | SpanningTree, chosen: Mask, positions: Mapping[Any, Any] | None) -> None:
         ends, self.nodes = number_nodes(chain.from_iterable(sets.edges.values()))
         self.ends = ends.reshape(-1, 2)
         self.directed = isinstance(sets, Path) and sets.directed
@@ -49,7 +49,7 @@ class _Graph:
             (self.nodes.index(sets.source), self.nodes.index(sets.target)) if isinstance(sets, Path) else None
         )
         self.points = (
-            layout.place_nodes(self.ends, len(self.nodes), self.terminals)
+            layout.place_nodes(self.ends, chosen, self.terminals)
             if positions is None
             else _read_positions(positions, self.nodes)
         )
@@ -79,6 +79,7 @@ def _draw(view: View, shading: Shading, graph: _Graph, figure: style.Canvas) -> 
         _draw_arrows(axes, graph, shading.colours)
     _draw_nodes(axes, graph)
     axes.margins(0.08)
+    axes.autoscale_view()  # now, or the layout would measure the names against stale limits
 
 
 def _draw_edges(axes: Axes, view: View, shading: Shading, graph: _Graph, drawn: Integers) -> list[Line2D]:
@@ -116,7 +117,17 @@ def _draw_arrows(axes: Axes, graph: _Graph, colours: Vector) -> None:
         "width": 0.02,
         "units": "inches",
     }
-    axes.quiver(*at.T, *heading.T, color=colours, angles="xy", pivot="mid", scale=8.5, zorder=3, **head)
+    axes.quiver(
+        *at.T,
+        *heading.T,
+        color=colours,
+        angles="xy",
+        pivot="mid",
+        scale=8.5,
+        zorder=3,
+        in_layout=False,
+        **head,
+    )
 
 
 def _draw_nodes(axes: Axes, graph: _Graph) -> None:

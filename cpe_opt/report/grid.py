@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
-from matplotlib.patheffects import withStroke
 
 from cpe_opt.report import style
 from cpe_opt.report.shading import Shading
@@ -78,11 +77,12 @@ def _mark_standings(figure: style.Canvas, axes: Axes, view: View, grid: _Grid, n
         if standing == unmarked:
             handles.insert(0, Patch(color="none", label=f"unmarked: {view.wording[standing]}"))
             continue
-        least = 4.5 if standing.is_chosen else 1.5
+        least = 4.5 if standing.is_chosen and members.sum() <= _MOST_PIXELS else 1.5
         size = 5 if numbered else float(np.clip(0.45 * grid.side, least, 7))
-        handles.append(style.mark(axes, view, standing, x[members], y[members], size))
         if size >= 4:  # a white rim, to stand out on dark cells
-            handles[-1].set_path_effects([withStroke(linewidth=size / 2, foreground="white")])
+            rim = style.mark(axes, view, standing, x[members], y[members], size)
+            rim.set(markeredgecolor="white", markeredgewidth=size / 2, label="_rim")
+        handles.append(style.mark(axes, view, standing, x[members], y[members], size))
     style.add_legend(figure, handles)
 
 

@@ -2,39 +2,52 @@
 
 from __future__ import annotations
 
-import numpy as np
-from scipy.sparse import coo_array, csgraph
+from typing import TypeAlias
 
-from cpe_solvers.arrays import Integers, Vector
+import numpy as np
+from scipy.sparse import csgraph, csr_array
+
+from cpe_solvers.arrays import Integers, Mask, Vector
 
 _PIVOTS = 30
 _MOST_REFINED = 200
 _REFINEMENTS = 150
 
+_Links: TypeAlias = "csr_array[np.float64, tuple[int, int]]"
 
-def place_nodes(ends: Integers, count: int, left_and_right: tuple[int, int] | None) -> Vector:
-    """An (x, y) for each of `count` nodes; `ends` has a row per edge. Turned so that two nodes lie level."""
-    links = coo_array((np.ones(len(ends)), (ends[:, 0], ends[:, 1])), shape=(count, count)).tocsr()
-    links = links + links.T
+
+def place_nodes(ends: Integers, chosen: Mask, terminals: tuple[int, int] | None) -> Vector:
+    """An (x, y) for each node; `ends` has a row per edge. A path's terminals lie left and right."""
+    count = int(ends.max()) + 1
+    links = _links(ends, count)
     if links.nnz > 0.7 * count * (count - 1):  # nearly complete: on a circle, no edge passes through a node
-        points = np.exp(2j * np.pi * np.arange(count) / count)
+        order = np.arange(count)
+        if terminals is None:  # in depth-first order, a tree's edges do not cross
+            order = np.argsort(csgraph.depth_first_order(_links(ends[chosen], count), 0)[0])
+        points = np.exp(2j * np.pi * order / count)
     else:
         points = _project(links, count)
         if count <= _MOST_REFINED:
             points = _refine(points, _hops(links, np.arange(count)))
-    if left_and_right is not None:
-        left, right = left_and_right
-        points = points * np.exp(-1j * np.angle(points[right] - points[left]))
+    if terminals is not None:
+        source, target = terminals
+        points = points * np.exp(-1j * np.angle(points[target] - points[source]))
     return np.column_stack([points.real, points.imag]).astype(float)
 
 
-def _hops(links: object, sources: Integers) -> Vector:
+def _links(ends: Integers, count: int) -> _Links:
+    both_ways = np.vstack([ends, ends[:, ::-1]])
+    return csr_array((np.ones(len(both_ways)), (both_ways[:, 0], both_ways[:, 1])), shape=(count, count))
+
+
+def _hops(links: _Links, sources: Integers) -> Vector:
     """Nodes out of reach lie just beyond the farthest."""
-    hops: Vector = csgraph.dijkstra(links, unweighted=True, indices=sources)  # type: ignore[call-overload]
-    return np.minimum(hops, hops[np.isfinite(hops)].max() + 1)
+    hops: Vector = csgraph.dijkstra(links, unweighted=True, indices=sources)
+    hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1
+    return hops
 
 
-def _project(links: object, count: int) -> np.ndarray:
+def _project(links: _Links, count: int) -> np.ndarray:
     """Multidimensional scaling of the distances to a few far-apart nodes. Points are complex numbers."""
     rows = [_hops(links, np.array([0]))[0]]
     nearest = rows[0]

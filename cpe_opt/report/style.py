@@ -13,6 +13,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
 
 from cpe_opt.report.view import Standing, View, name
 
@@ -78,7 +79,7 @@ def paint(picture: Picture, figure: Canvas | None) -> Canvas:
     return figure
 
 
-def mark(axes: Axes, view: View, standing: Standing, x: Any, y: Any, size: float) -> Artist:
+def mark(axes: Axes, view: View, standing: Standing, x: Any, y: Any, size: float) -> Line2D:
     """Put the marker of a standing at each point."""
     (line,) = axes.plot(x, y, linestyle="", ms=size, mew=min(1.4, size / 4), **MARKERS[standing])
     line.set(
