@@ -7,7 +7,7 @@ import numpy as np
 import cpe_opt as cpe
 
 AWKWARD = [
-    "$5 or $\\broken{",
+    "$5 \\or $6",
     "<script>alert(1)</script>",
     '"><img src=x onerror=alert(1)>',
     "東京タワー",

@@ -142,7 +142,7 @@ def test_a_tree_in_a_complete_graph_does_not_cross_itself():
 def test_names_are_not_read_as_mathematics(sets):
     for plot in (cpe.report.plot_arms, cpe.report.plot_structure):
         figure = draw(plot, unstarted(sets))  # parsing the first name would raise
-        assert any(text.get_text().startswith("$5 or") for text in figure.findobj(mpl.text.Text))
+        assert any(AWKWARD[0] in text.get_text() for text in figure.findobj(mpl.text.Text))
 
 
 def test_the_default_figure_belongs_to_pyplot_and_settings_are_left_alone():
