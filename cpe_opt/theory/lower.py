@@ -105,7 +105,8 @@ class _Programme:
             draws = np.sqrt(np.bincount(arms, multipliers[rows], len(best)))
             load = np.bincount(rows, 1 / draws[arms]) / limits
             low = float(draws.sum() ** 2 / (multipliers @ limits))
-            solved = max(load.max(), load.max() * draws.sum() / low) <= 1 + PRECISION / 3
+            draws *= load.max()  # just enough for every rival so far
+            solved = draws.sum() <= low * (1 + PRECISION / 3)
             if solved:
                 break
             multipliers = multipliers * load**2  # maximises a minorant of the dual, so it never falls

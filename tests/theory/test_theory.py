@@ -8,6 +8,7 @@ from scipy.optimize import LinearConstraint, minimize
 import cpe_opt as cpe
 from cpe_opt import theory
 from cpe_opt.theory.gaps import widest_gap
+from cpe_opt.theory.lower import _violator
 from tests.theory.families import SMALL, all_sets, blocks, grid, random_means
 
 each_family = pytest.mark.parametrize("sets", [make() for make in SMALL.values()], ids=SMALL)
@@ -114,6 +115,27 @@ def test_constraint_generation_solves_the_programme_of_all_sets(sets, seed):
         options={"ftol": 1e-10, "maxiter": 500},
     )
     assert 1 - 1e-6 <= reference.fun <= 1.001
+
+
+def test_no_constraint_is_missed_on_families_without_structure():
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        rows = np.unique(rng.random((150, 12)) < 0.5, axis=0)
+        sets = cpe.Explicit([np.flatnonzero(row).tolist() for row in rows if row.any()])
+        means = rng.choice([-1, 1], 12) * rng.uniform(0.5, 1, 12)
+        differs, trails = rivals(sets, means)
+        instance = theory.Instance(sets, means)
+        found = theory.best_allocation(instance)
+        assert found.exact
+        assert (differs @ (1 / found.draws) / trails**2).max() == pytest.approx(1, abs=1e-3)
+
+
+def test_the_search_branches_past_a_set_that_hides_a_broken_constraint():
+    """Only arm 2 has a variance above its squared gap, but the oracle prefers arm 3."""
+    instance = theory.Instance(cpe.TopK(range(4), 1), [0, -1, -2, -4])
+    face, start = np.array([0, -1, -1, -1], np.int8), np.arange(4) == 1
+    assert _violator(instance, np.array([0, 0.9, 4.1, 15]), face, start, np.inf).argmax() == 2
+    assert _violator(instance, np.array([0, 0.9, 3.9, 15]), face, start, np.inf) is None
 
 
 def test_the_lower_bound_in_closed_form():
