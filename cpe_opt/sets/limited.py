@@ -36,7 +36,9 @@ class Limited(DecisionSet):
         self._priced = priced = Priced(parent, costs, float(row.high[0]))
 
         everything = whole_face(len(costs))
-        if (cheapest := parent.search(-costs, everything)) and costs @ cheapest.chosen > priced.limit:
+        if (cheapest := parent.search(-costs, everything)) is None:
+            raise Error("the decision set to be limited has no set")
+        if costs @ cheapest.chosen > priced.limit:
             chosen = parent.maximize(-costs, everything) if cheapest.excess else cheapest.chosen
             if (least := costs @ chosen) > priced.limit:
                 raise Error(
@@ -98,8 +100,10 @@ def _read_weights(weights: Any, parent: DecisionSet) -> dict[Hashable, float]:
 
 
 def _with_row(description: LinearDescription, row: Rows) -> LinearDescription:
-    matrix = row.matrix.copy()
-    matrix.resize((1, len(description.low)))
+    from scipy.sparse import csr_array
+
+    entries = row.matrix.data, row.matrix.indices, row.matrix.indptr
+    matrix = csr_array(entries, shape=(1, len(description.low)))
     return replace(
         description, rows=stack_rows([description.rows, replace(row, matrix=matrix)]), is_hull=False
     )

@@ -75,7 +75,8 @@ class OracleSet(DecisionSet):
 
     def _log_set_bound(self, fixed: Face) -> Vector:
         grouping, envelope = self._structure
-        return counts.least(grouping.log_set_counts(fixed), envelope and envelope.log_set_counts(fixed))
+        inherited = envelope.log_set_counts(fixed) if envelope else None
+        return counts.least(grouping.log_set_counts(fixed), inherited)
 
     @cached_property
     def _structure(self) -> tuple[Grouping, DecisionSet | None]:

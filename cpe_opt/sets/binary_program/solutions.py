@@ -57,5 +57,5 @@ class Solutions(DecisionSet):
         return self._program.description if self._program.is_plain else None
 
     def _log_set_bound(self, fixed: Face) -> Vector:
-        inherited = self.envelope and self.envelope.log_set_counts(fixed)
+        inherited = self.envelope.log_set_counts(fixed) if self.envelope else None
         return counts.least(self._grouping.log_set_counts(fixed), inherited)

@@ -57,7 +57,7 @@ def level(weights: Vector, fixed: Face, common_size: int | None) -> Vector:
     """Where all sets have one size, the weights less their common part, which would only cost precision."""
     if common_size is None or not len(open_weights := weights[fixed == OPEN]):
         return weights
-    return weights - np.clip(0.0, open_weights.min(), open_weights.max())
+    return np.asarray(weights - np.clip(0.0, open_weights.min(), open_weights.max()))
 
 
 def is_exact(best: Optimum | Margins, weights: Vector, fixed: Face) -> bool:
@@ -68,7 +68,7 @@ def is_exact(best: Optimum | Margins, weights: Vector, fixed: Face) -> bool:
 
 def require_exact(best: Optimum | None, weights: Vector, fixed: Face) -> Mask | None:
     if best is None or is_exact(best, weights, fixed):
-        return best and best.chosen
+        return None if best is None else best.chosen
     raise Error(
         f"finding the best set takes too long: the best one found may be {best.excess:.3g} short of it"
     )
@@ -126,7 +126,7 @@ class Search(ABC):
         known = np.full(len(chosen), -np.inf)  # the best total seen among the sets that differ on each arm
         rival = np.zeros(len(chosen), np.int64)
         # Arms about which the relaxation says nothing go first, and are always given a node.
-        nodes = max(PROBING_NODES, np.count_nonzero(reach[arms] >= total))
+        nodes = max(PROBING_NODES, int((reach[arms] >= total).sum()))
         seen = 0
         for place, arm in enumerate(arms[np.argsort(-reach[arms], kind="stable")].tolist()):
             if nodes > 0 and reach[arm] > known[arm] + self._negligible:

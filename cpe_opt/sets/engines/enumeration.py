@@ -19,7 +19,7 @@ def list_solutions(description: LinearDescription, fixed: Face, limit: int) -> M
     rows, free = description.rows, np.flatnonzero(low < high)
     if len(free) * len(rows.low) > MOST_NUMBERS:
         return None
-    start, matrix, spans = rows.matrix @ low, rows.matrix[:, free].toarray(), (high - low)[free]
+    start, matrix, spans = np.asarray(rows.matrix @ low), rows.matrix[:, free].toarray(), (high - low)[free]
     least, most = np.minimum(matrix, 0) * spans, np.maximum(matrix, 0) * spans
     if (start + least.sum(axis=1) > rows.high).any() or (start + most.sum(axis=1) < rows.low).any():
         return np.empty((0, arms), bool)

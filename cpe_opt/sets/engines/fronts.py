@@ -84,9 +84,9 @@ class Fronts:
         if not stages:
             best = self.search(weights)
             nothing = np.empty(0, np.int64)
-            return best and Margins(
-                best.chosen, 0.0, np.full(len(weights), np.inf), lambda: (nothing, nothing)
-            )
+            if best is None:
+                return None
+            return Margins(best.chosen, 0.0, np.full(len(weights), np.inf), lambda: (nothing, nothing))
         forward = self._sweep(stages[:-1], weights, forward=True)
         backward = self._sweep(stages[:0:-1], weights, forward=False)
 

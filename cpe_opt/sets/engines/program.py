@@ -69,7 +69,7 @@ class Program:
         return table.sets.copy() if table and len(table.sets) <= limit else None
 
     def admits(self, point: Vector) -> bool:
-        totals, separate = self.rows.matrix @ point, self.description.lazy_cuts
+        totals, separate = np.asarray(self.rows.matrix @ point), self.description.lazy_cuts
         leeway = self._inexact * _DUST * (self._magnitudes @ np.abs(point) + 1e-6)
         within = (self.rows.low - leeway <= totals) & (totals <= self.rows.high + leeway)
         return bool(within.all()) and (separate is None or separate(point) is None)

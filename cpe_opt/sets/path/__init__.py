@@ -48,7 +48,7 @@ class Path(DecisionSet):
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
         best = self._quick_search(weights, fixed)
         if best is None or is_exact(best, weights, fixed):
-            return best and best.chosen
+            return None if best is None else best.chosen
         return self._program.maximize(weights, fixed)
 
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:

@@ -32,7 +32,7 @@ def log_detours(paths: AcyclicPaths) -> Vector:
     ones = np.ones(len(network.arm))
     longest, shortest = round(paths.largest_total(ones)), -round(paths.largest_total(-ones))
     forks = np.bincount(network.tail, minlength=network.node_count) > 1
-    most_forks = round(paths.largest_total(forks[network.tail] * 1.0))
+    most_forks = round(paths.largest_total(forks[network.tail].astype(float)))
     if not most_forks:
         return counts.log_of([0])
 
@@ -119,7 +119,7 @@ def _log_cycles(nodes: int, tail: Integers, head: Integers) -> Vector:
 
     # A cycle through an edge is a walk between its ends that never turns straight back.
     step = _adjacency(nodes, np.append(tail, head), np.append(head, tail))
-    degree = step.sum(axis=1)
+    degree: Vector = step.sum(axis=1)
     earlier, walks, turns = eye_array(nodes, format="csr"), step, degree
     cycles, products = [0.0, 0.0], 0.0
     while True:

@@ -82,4 +82,4 @@ def _first_covering(starts: Integers, ends: Integers, size: int) -> Integers:
         half, wide, narrow = 1 << (level - 1), first[level], first[level - 1]
         np.minimum(narrow, wide, out=narrow)
         np.minimum(narrow[half:], wide[:-half], out=narrow[half:])
-    return first[0].copy()
+    return np.array(first[0])

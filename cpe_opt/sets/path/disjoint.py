@@ -54,7 +54,7 @@ def shortest_through(network: Network, neighbours: list[list[tuple[int, int]]], 
                             heapq.heappush(queue, (offer, end))
     reached = queue[0][0] if queue else math.inf
     ends = np.array(distance)[network.tail] + np.array(distance)[network.head]
-    return ends + lengths[network.arm] + np.minimum(np.array(parted)[network.arm], reached)
+    return np.asarray(ends + lengths[network.arm] + np.minimum(np.array(parted)[network.arm], reached))
 
 
 def _forest(

@@ -70,7 +70,7 @@ def _loop_cuts(network: Network, arm_count: int, point: Vector) -> Rows | None:
         busiest = entries.argmax()
         if entries.sum() - strength @ (inside[first] & inside[second]) < entries[busiest] - _LEAST_VIOLATION:
             terms = (inside[network.head] & ~inside[network.tail]) * 1.0 - (network.head == busiest)
-            cuts.append(np.bincount(column, terms, len(point)))
+            cuts.append(np.bincount(column, terms, len(point)).astype(float))
             if len(cuts) == _MOST_CUTS:
                 break
     return rows_at_least(np.array(cuts), np.zeros(len(cuts))) if cuts else None

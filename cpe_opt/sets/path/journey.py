@@ -104,7 +104,7 @@ class Journey:
         rebates = np.maximum(np.cumsum(np.append(0.0, self.arm_lengths[negative])), entering.sum())
         dearer = np.minimum.accumulate(np.append(price[negative] + rebates[1:], np.inf)[::-1])[::-1]
         free = np.searchsorted(price[negative], raised, side="right")
-        return np.minimum(raised + rebates[free], dearer[free])
+        return np.asarray(np.minimum(raised + rebates[free], dearer[free]))
 
     def _thread(self) -> list[int] | None:
         """Some path through the required edges: greedily, by a shortest walk to the next run of them."""

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from cpe_opt.sets.path.network import Network
 from cpe_solvers.arrays import IN, Face, Integers, Vector
@@ -37,7 +36,7 @@ class Walks:
         layout = (pairs % node_count).astype(np.int32), starts.astype(np.int32)
         self._graph = csr_array((np.zeros(len(pairs)), *layout), shape=(node_count, node_count))
 
-    def distances(self, lengths: Vector, origins: ArrayLike) -> Vector:
+    def distances(self, lengths: Vector, origins: Integers) -> Vector:
         """One row per origin."""
         from scipy.sparse.csgraph import dijkstra
 
@@ -47,7 +46,7 @@ class Walks:
         from scipy.sparse.csgraph import dijkstra
 
         graph = self._weighted(lengths)
-        distance, previous = dijkstra(graph, indices=origin, return_predecessors=True)
+        (distance,), (previous,) = dijkstra(graph, indices=[origin], return_predecessors=True)
         arcs = np.flatnonzero((previous[self._head] == self._tail) & (lengths == graph.data[self._pair]))
         last = np.full(len(distance), -1)
         last[self._head[arcs]] = arcs

@@ -33,7 +33,7 @@ def exclusive_groups(family: Family) -> list[Group]:
                 members = _clique(conflicts, arm, unexplained[arm] * (2 - grouped))
                 grouped |= members
                 unexplained[np.ix_(members, members)] = False
-                groups.append(Group(np.flatnonzero(members), -_most(family, -1.0 * members), 1))
+                groups.append(Group(np.flatnonzero(members), -_most(family, -members.astype(float)), 1))
     return groups
 
 
@@ -70,4 +70,4 @@ def _clique(conflicts: Mask, arm: int, preference: Integers) -> Mask:
         other = np.argmax(np.where(candidates, preference, -1))
         members[other] = True
         candidates &= conflicts[other]
-    return members
+    return np.asarray(members)
