@@ -10,8 +10,8 @@ import cpe_opt as cpe
 from tests.race.driver import rounds, start
 
 DELTA, RUNS = 0.01, 120
-# Averaging over the six matchings leaves little noise, so twice the promised rate is a safe line.
-ALLOWED = 2 * DELTA * RUNS
+# Averaging over the six matchings leaves so little noise that the promised rate itself can be the line.
+ALLOWED = DELTA * RUNS
 GRID = cpe.Assignment(list(product(range(3), range(3))))
 MATCHINGS = np.array(
     [[order[row] == column for row, column in GRID.arms] for order in permutations(range(3))]
@@ -44,7 +44,7 @@ BOLD = {
     "counted": {"COUNTED_SHARE": 0.49, "WORTH_BACKING": 2},
     "favourite": {
         "COUNTED_SHARE": 1e-4,
-        "CAUTION": 5,
+        "CAUTION": 2.5,
         "PAUSE": 2,
         "Staking._favourite_share": lambda _: 0.99,
     },
