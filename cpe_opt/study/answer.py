@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpe_opt.algorithms.tally import Tally
+from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.state import State
 from cpe_opt.study.values import VALUE
-from cpe_solvers.arrays import Mask, Vector
+from cpe_solvers.arrays import Face, Mask, Vector
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,24 @@ def best_set(state: State, tally: Tally) -> tuple[Mask, float | None]:
     finding = algorithm.finding
     if finding is not None and (rounds.certified or (rounds.finished and state.settings.delta is None)):
         return finding.best, finding.max_loss
-    found = state.problem.sets.search(_estimates(state, tally), algorithm.fixed)
+    chosen = _leader(state.problem.sets, _estimates(state, tally), algorithm.fixed)
+    if state.settings.delta is None:
+        return chosen, None
+    if rounds.halt:  # the noise model is in doubt, and so is any bound
+        return chosen, np.inf
+    bounds = [np.inf, algorithm.loss_bound(chosen), _loss_within_range(state, chosen)]
+    if finding is not None and (finding.best == chosen).all():
+        bounds.append(finding.max_loss)
+    return chosen, min(bound for bound in bounds if bound is not None)
+
+
+def _leader(sets: DecisionSet, means: Vector, fixed: Face) -> Mask:
+    found = sets.search(means, fixed)
+    if found is not None and found.excess > 0:
+        found = sets.thorough().search(means, fixed)
     if found is None:
         raise ValueError("the algorithm settled arms in a way that no set allows")
-    if state.settings.delta is None:
-        return found.chosen, None
-    if rounds.halt:  # the noise model is in doubt, and so is any bound
-        return found.chosen, np.inf
-    bounds = [algorithm.loss_bound(found.chosen), _loss_within_range(state, found.chosen)]
-    if finding is not None and (finding.best == found.chosen).all():
-        bounds.append(finding.max_loss)
-    return found.chosen, float(
-        min((bound for bound in bounds if bound is not None and bound >= 0), default=np.inf)
-    )
+    return found.chosen
 
 
 def _estimates(state: State, tally: Tally) -> Vector:

@@ -133,13 +133,13 @@ class Result:
         lines = "".join(
             f"<li><b>{name}:</b> {html.escape(text)}</li>" for name, text in wording.summary(self)
         )
-        order = [False, self.settings.sign < 0]
-        rows = self.to_dataframe().sort_values(["in_best", "estimate"], ascending=order)
-        table = rows.head(_ROWS_SHOWN).to_html(index=False, na_rep="", float_format="{:.4g}".format, border=0)
-        more = f"<p>{len(rows) - _ROWS_SHOWN:,} more in <code>to_dataframe()</code></p>" * (
-            len(rows) > _ROWS_SHOWN
-        )
-        return f"<div><p><b>{html.escape(self.verdict)}</b></p><ul>{lines}</ul>{table}{more}</div>"
+        rows = self.to_dataframe().sort_values(["in_best", "estimate"], ascending=[False, self.settings.sign < 0])
+        shown, hidden = rows.head(_ROWS_SHOWN), len(rows) - _ROWS_SHOWN
+        table = shown.assign(arm=shown["arm"].map(wording.name)).to_html(index=False, na_rep="", border=0)
+        more = f"<p>{hidden:,} more in <code>to_dataframe()</code></p>" if hidden > 0 else ""
+        # The classes keep a notebook from typesetting what lies between two dollar signs.
+        opening = '<div class="tex2jax_ignore mathjax_ignore">'
+        return f"{opening}<p><b>{html.escape(self.verdict)}</b></p><ul>{lines}</ul>{table}{more}</div>"
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"study": None}

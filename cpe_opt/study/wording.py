@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cpe_opt.study.result import Result
 
 _ARMS_SHOWN = 20
+_LONGEST_NAME = 80
 _STOPS = {
     None: "the study is still running",
     "budget": "the budget is spent",
@@ -26,9 +27,19 @@ _STOPS = {
 }
 
 
+def name(arm: Any) -> str:
+    """An arm's label on one short line; it may be a whole prompt."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(arm)[: _LONGEST_NAME + 1])
+    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listing(arms: Sequence[Any]) -> str:
     more = f" and {len(arms) - _ARMS_SHOWN:,} more" if len(arms) > _ARMS_SHOWN else ""
-    return ", ".join(map(str, arms[:_ARMS_SHOWN])) + more if arms else "the empty set"
+    return ", ".join(map(name, arms[:_ARMS_SHOWN])) + more if arms else "the empty set"
 
 
 def verdict(result: Result) -> str:
@@ -60,22 +71,22 @@ def assumptions(result: Result) -> tuple[str, ...]:
     if result.history_size and settings.items is None:
         said.append("The history is in the order in which it was measured, and was not selected by value.")
     if result.substituted:
-        said.append(f"{result.substituted:,} failed trial(s) count with the number given as on_failure.")
+        said.append(f"The number given as on_failure stands in for {counted(result.substituted, 'failed trial')}.")
     if result.failures > result.substituted:
         repeated = result.failures - result.substituted
         said.append(
-            f"The {repeated:,} failure(s) without a value are unrelated to the values they would have had."
+            f"Failures ({repeated:,} so far) are unrelated to the values that they would have had."
         )
     return tuple(said)
 
 
 def effort(result: Result) -> str:
     extras = [
-        f", {result.history_size:,} earlier observations" if result.history_size else "",
+        f", {counted(result.history_size, 'earlier observation')}" if result.history_size else "",
         f", cost {result.cost:,.10g}" if result.settings.price is not None else "",
-        f", {result.pending:,} trials pending" if result.pending else "",
+        f", {counted(result.pending, 'trial')} pending" if result.pending else "",
     ]
-    return f"{result.samples:,} in {result.rounds:,} rounds" + "".join(extras)
+    return f"{result.samples:,} in {counted(result.rounds, 'round')}" + "".join(extras)
 
 
 def summary(result: Result) -> list[tuple[str, str]]:
