@@ -133,7 +133,9 @@ class Result:
         lines = "".join(
             f"<li><b>{name}:</b> {html.escape(text)}</li>" for name, text in wording.summary(self)
         )
-        rows = self.to_dataframe().sort_values(["in_best", "estimate"], ascending=[False, self.settings.sign < 0])
+        rows = self.to_dataframe().sort_values(
+            ["in_best", "estimate"], ascending=[False, self.settings.sign < 0]
+        )
         shown, hidden = rows.head(_ROWS_SHOWN), len(rows) - _ROWS_SHOWN
         table = shown.assign(arm=shown["arm"].map(wording.name)).to_html(index=False, na_rep="", border=0)
         more = f"<p>{hidden:,} more in <code>to_dataframe()</code></p>" if hidden > 0 else ""

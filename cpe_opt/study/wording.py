@@ -71,12 +71,12 @@ def assumptions(result: Result) -> tuple[str, ...]:
     if result.history_size and settings.items is None:
         said.append("The history is in the order in which it was measured, and was not selected by value.")
     if result.substituted:
-        said.append(f"The number given as on_failure stands in for {counted(result.substituted, 'failed trial')}.")
+        said.append(
+            f"The number given as on_failure stands in for {counted(result.substituted, 'failed trial')}."
+        )
     if result.failures > result.substituted:
         repeated = result.failures - result.substituted
-        said.append(
-            f"Failures ({repeated:,} so far) are unrelated to the values that they would have had."
-        )
+        said.append(f"Failures ({repeated:,} so far) are unrelated to the values that they would have had.")
     return tuple(said)
 
 

@@ -53,7 +53,10 @@ class Connection:
 
     def peek(self, statement: str) -> list[Any]:
         """Read without locking or repairing anything. No rows if that fails, as it may during a write."""
-        with contextlib.suppress(sqlite3.Error), contextlib.closing(self._connect("ro&immutable=1")) as native:
+        with (
+            contextlib.suppress(sqlite3.Error),
+            contextlib.closing(self._connect("ro&immutable=1")) as native,
+        ):
             return native.execute(statement).fetchall()
         return []
 

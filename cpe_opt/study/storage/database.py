@@ -79,4 +79,6 @@ class Database(Connection):
         if application_id != APPLICATION_ID and pages:
             raise self.error(NOT_A_STUDY)
         if version > FORMAT:
-            raise self.error(f"it has format {version}, and this release reads up to {FORMAT}; upgrade cpe-opt")
+            raise self.error(
+                f"it has format {version}, and this release reads up to {FORMAT}; upgrade cpe-opt"
+            )
