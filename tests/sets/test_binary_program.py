@@ -7,8 +7,8 @@ import cpe_opt as cpe
 from cpe_opt.sets.engines import branching, program
 from cpe_solvers.arrays import whole_face
 from cpe_solvers.backends.base import Solution, Status
-from tests.sets import brute_b as brute
-from tests.sets import cases_b
+from tests.sets import brute_force as brute
+from tests.sets import searched_cases
 
 
 def random_programs(count, seed):
@@ -22,7 +22,7 @@ def random_programs(count, seed):
         )
         totals = matrix @ (rng.random(width) < 0.3)
         low, high = totals - rng.choice([0, 1, np.inf], rows), totals + rng.choice([0, 0, 1], rows)
-        yield *cases_b.program(matrix, low, high), rng
+        yield *searched_cases.program(matrix, low, high), rng
 
 
 def test_random_programs():
@@ -121,7 +121,7 @@ def test_a_built_in_family_written_as_rows_gets_the_same_counts(built_in):
 def test_flows_with_cycles_are_not_taken_for_paths():
     arcs = [(0, 3), (1, 2), (2, 1), (0, 1), (2, 3)]
     matrix = [[(tail == node) - (head == node) for tail, head in arcs] for node in range(4)]
-    sets, family = cases_b.program(matrix, [1, 0, 0, -1], [1, 0, 0, -1])
+    sets, family = searched_cases.program(matrix, [1, 0, 0, -1], [1, 0, 0, -1])
     assert frozenset({0, 1, 2}) in family
     brute.fuzz(sets, family, np.random.default_rng(0), 10)
 

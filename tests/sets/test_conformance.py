@@ -14,9 +14,9 @@ from cpe_opt.testing.counts import check_counts
 from cpe_opt.testing.faces import known_faces
 from cpe_opt.testing.oracles import check_margins
 from cpe_solvers.arrays import whole_face
-from tests.sets import cases_b, structured_cases
+from tests.sets import searched_cases, structured_cases
 
-CASES = structured_cases.CASES | cases_b.CASES
+CASES = structured_cases.CASES | searched_cases.CASES
 
 
 @pytest.fixture

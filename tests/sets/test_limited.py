@@ -8,7 +8,7 @@ import pytest
 import cpe_opt as cpe
 from cpe_opt.sets.engines import branching, fronts, knapsack, lagrangian, program
 from cpe_solvers.arrays import whole_face
-from tests.sets import brute_b as brute
+from tests.sets import brute_force as brute
 
 
 class Listed(cpe.DecisionSet):

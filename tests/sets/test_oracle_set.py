@@ -5,7 +5,7 @@ import cpe_opt as cpe
 from cpe_opt.sets import oracle_set
 from cpe_opt.sets.structure import probing
 from cpe_solvers.arrays import whole_face
-from tests.sets import brute_b as brute
+from tests.sets import brute_force as brute
 
 
 def hidden(sets):

@@ -7,7 +7,7 @@ import pytest
 import cpe_opt as cpe
 from cpe_opt.sets.path import counting, cyclic, disjoint, journey
 from cpe_solvers.arrays import whole_face
-from tests.sets import brute_b as brute
+from tests.sets import brute_force as brute
 
 KINDS = ["acyclic", "directed", "undirected"]
 

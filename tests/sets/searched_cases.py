@@ -8,7 +8,7 @@ import pulp
 from scipy.optimize import LinearConstraint, linear_sum_assignment
 
 import cpe_opt as cpe
-from tests.sets import brute_b as brute
+from tests.sets import brute_force as brute
 
 COSTS = dict(zip("abcdefg", [0.1, 0.2, 0.3, 0.4, 0.1, 0.7, -0.1], strict=True))
 CELLS = list(itertools.product(range(3), range(4)))
