@@ -100,3 +100,39 @@ def test_units_do_not_matter(scale, noise):
         return race.tally.counts.sum()
 
     assert samples(scale) == pytest.approx(samples(1.0), rel=0.1)
+
+
+def explore(arms, measure, **settings):
+    usual = {"goal": "max", "delta": 0.05, "budget": 10**5, "seed": 0, "progress": False}
+    return cpe.explore(cpe.TopK(range(arms), 1), measure, **usual | settings)
+
+
+def test_a_huge_range_does_not_round_into_a_certificate():
+    noise = cpe.Bounded([100, 105], [1e18, 115])
+    result = explore(2, lambda trial: [120, 115][trial.arm], noise=noise, delta=1e-9, tolerance=1, budget=50)
+    assert not result.certified
+
+
+def test_a_tie_of_known_means_ends_once_the_other_arms_are_settled():
+    pools = {0: [1, 0], 1: [0, 1], 2: [0] * 1000}
+    items = {arm: range(len(pool)) for arm, pool in pools.items()}
+    result = explore(3, lambda trial: pools[trial.arm][trial.item], noise=cpe.Bounded(0, 1), items=items)
+    assert result.certified
+    assert result.samples < 200
+    assert explore(2, lambda trial: 0.5, noise=cpe.Bounded([0.5, 0.5], 0.5)).samples == 2
+
+
+def test_constant_arms_do_not_inflate_the_rounds():
+    noise = cpe.Bounded([0, 0, 0.5, 0.5, 0.5], [1, 1, 0.5, 0.5, 0.5])
+    assert (
+        explore(
+            5, lambda t: 1.0 * (t.rng.random() < 0.8 - t.arm / 2) if t.arm < 2 else 0.5, noise=noise
+        ).samples
+        < 500
+    )
+
+
+@pytest.mark.parametrize("pace", [{"rounds": 1}, {"min_round": 10_000}])
+def test_few_large_rounds_still_fit_the_budget(pace):
+    result = explore(3, lambda trial: trial.rng.normal(trial.arm), noise=cpe.Normal(), budget=900, **pace)
+    assert result.certified

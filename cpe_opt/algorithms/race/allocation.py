@@ -47,18 +47,24 @@ def sample_counts(
     rates = _rates(forecast, load, price) * active
     held = float(np.maximum(forecast.seen, 1) @ (price * active) / (rates @ price))
     room = _room(task, outlook, rates, seen)
-    if task.rounds is not None:
+    if task.rounds is not None and room > 0:
         size = held * (_paced_growth(task, outlook, forecast, done, room / held) - 1)
     else:
         size = held * _growth(task, outlook, forecast, rates)
     # Below one sample for the typical arm, rounding would undo the allocation.
-    size = max(size, 1 / float(np.median(rates[active])))
-    counts = np.maximum(np.rint(size * rates), np.ceil(task.min_round * rates / rates.sum()))
-    if size > room > 0:
+    size = max(size, 1 / max(_middle(rates[active]), float(rates[active].mean()) / 4))
+    least = task.min_round / rates.sum()
+    if max(size, least) > room > 0:
         # Only whole rounds count towards a certificate, so the last one is cut to fit.
-        counts = np.maximum(np.floor(room * rates), 1)
-    limited: Vector = np.minimum(counts, forecast.left)
+        counts = np.floor(room * rates)
+    else:
+        counts = np.maximum(np.rint(size * rates), np.ceil(least * rates))
+    limited: Vector = np.minimum(np.maximum(counts, 1), forecast.left)
     return limited.astype(np.int64)
+
+
+def _middle(values: Vector) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
 def _rates(forecast: Forecast, load: Vector, price: Vector) -> Vector:
@@ -90,11 +96,11 @@ def _paced_growth(task: Task, outlook: Outlook, forecast: Forecast, done: int, a
 def _room(task: Task, outlook: Outlook, rates: Vector, seen: Integers) -> float:
     """The largest multiple of `rates` that the limits allow, even if each count is raised to 1.
 
-    Infinite if no round fits, since history may yet supply it.
+    If that is not positive, the round is planned as usual: history or a raised limit may yet complete it.
     """
     room = np.inf
     if task.budget is not None:
         room = (task.budget - seen.sum() - len(rates)) / rates.sum()
     if task.max_cost is not None and task.price is not None and (price := task.price[outlook.arms]) @ rates:
         room = min(room, (task.max_cost - task.price @ seen - price.sum()) / (price @ rates))
-    return float(room) if room > 0 else np.inf
+    return float(room)

@@ -39,7 +39,8 @@ class BoundedEvidence(Evidence):
         super().__init__(tally)
         self._range = values
         self._pool_sizes = pool_sizes
-        self._ranges_differ = bool(np.ptp(values.low) or np.ptp(values.high))
+        # One common range says nothing about which arm is better, so it is not worth consulting.
+        self._range_tells = bool(np.ptp(values.low) or np.ptp(values.high) or values.low[0] == values.high[0])
 
     def score(
         self, arms: Integers, counts: Integers, values: Vector, stakes: Vector
@@ -78,7 +79,7 @@ class BoundedEvidence(Evidence):
 
     def certain_means(self) -> Range | None:
         if self._pool_sizes is None:
-            return self._range if self._ranges_differ else None
+            return self._range if self._range_tells else None
         # The means if all unseen items were lowest, or all highest.
         unseen, means = 1 - self.tally.counts / self._pool_sizes, self.tally.means
         return Range(means + unseen * (self._range.low - means), means + unseen * (self._range.high - means))

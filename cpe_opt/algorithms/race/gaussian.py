@@ -93,7 +93,7 @@ class NormalEvidence(Evidence):
             return int(arm), f"its first {KEPT_VALUES} values take only {self._distinct[arm]} distinct ones"
         counts = self.tally.counts[arms]
         offset, variance = self.tally.means[arms] - self._first[arms, 0], self.tally.squares[arms] / counts
-        skew = (self._cubes[arms] / counts - 3 * offset * variance - offset**3) / variance**1.5
+        skew = (self._cubes[arms] / counts - 3 * offset * variance - offset**3) / variance / np.sqrt(variance)
         # A Gaussian sample's skewness has a standard error of about √(6/n).
         for place in np.flatnonzero(np.abs(skew) > 1 + 5 * np.sqrt(6 / counts))[:1]:
             return int(arms[place]), f"its values are grossly skewed (skewness {abs(skew[place]):.1f})"

@@ -15,7 +15,7 @@ from cpe_opt.algorithms.race.forecast import Forecast
 from cpe_opt.algorithms.race.gaussian import NormalEvidence, SubGaussianEvidence
 from cpe_opt.algorithms.race.outlook import Outlook
 from cpe_opt.algorithms.race.staking import Staking
-from cpe_solvers.arrays import OPEN, Face, Mask, Vector
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.region import Region
 from cpe_solvers.rounding import relative_error
@@ -35,22 +35,22 @@ class Race(Algorithm):
         self._worth = 0.0
 
     def plan(self) -> Plan | None:
-        outlook = self._outlook()
-        if self._exhausted()[outlook.arms].all():
+        task, outlook = self.task, self._outlook(self.fixed)
+        drawn = ~self._exhausted()[outlook.arms]
+        if not drawn.any():
             return None
-        task, forecast = self.task, Forecast(outlook, self.evidence, self.task.pool_sizes)
         load = self._load[outlook.arms]
+        if self.round == 0 and self.evidence.warm_up:
+            notes = {"stakes": np.zeros(0), "kept": np.zeros(0, dtype=bool), "load": load}
+            return Plan(outlook.arms, np.full(len(load), self.evidence.warm_up), notes)
+        forecast = Forecast(outlook, self.evidence, task.pool_sizes)
         if self.round:
             load = allocation.loads(outlook, forecast, task.tolerance, load)
         counts = allocation.sample_counts(task, outlook, forecast, load, self.tally.counts, self.round)
         staking = Staking(task, self.oracle, outlook, forecast, load, counts)
         kept = staking.still_useful(self.book.live)
-        live, opened = list(compress(self.book.live, kept)), []
-        if self.round or not self.evidence.warm_up:
-            opened = staking.new_bets(self.book.past, live, self.delta * (1 - self.evidence.delta_share))
-        else:
-            counts = np.maximum(counts, self.evidence.warm_up)
-        drawn = counts > 0
+        live = list(compress(self.book.live, kept))
+        opened = staking.new_bets(self.book.past, live, self.delta * (1 - self.evidence.delta_share))
         notes = {"stakes": staking.stakes(live + opened), "kept": kept, "load": load[drawn]}
         return Plan(outlook.arms[drawn], counts[drawn], {**notes, **bets.to_notes(opened)})
 
@@ -67,21 +67,17 @@ class Race(Algorithm):
         super().absorb(plan, values)
 
     def judge(self) -> Finding:
-        outlook = self._outlook()
-        if self._exhausted()[outlook.arms].all():
-            return self._exact_finding(outlook)
+        outlook = self._outlook(self.fixed)
         if objection := self.evidence.objection(outlook.arms):
             arm, reason = objection
             advice = f"arm {self.task.sets.arms[arm]!r} is plainly not Gaussian: {reason}"
             return Finding(outlook.leader, outlook.fixed, np.inf, f"{advice}. Use Bounded(low, high).")
         claims = self.claims(outlook.fixed)
-        fixed = referee.settle(claims, outlook, self.oracle, self._test)
-        if not (fixed == OPEN).any():
-            return Finding(fixed.astype(bool), fixed, 0.0)
-        leader = outlook.leader
-        if not referee.on_face(leader, fixed):
-            leader = Outlook(self.oracle, self.tally.means, fixed).leader
-        best, max_loss = referee.least_loss(claims, leader, fixed, self.oracle)
+        outlook = self._outlook(referee.settle(claims, outlook, self.oracle, self._test))
+        if self._all_known(outlook.arms):
+            return self._exact_finding(outlook)
+        fixed = outlook.fixed
+        best, max_loss = referee.least_loss(claims, outlook.leader, fixed, self.oracle)
         earlier = self.finding
         if (
             earlier
@@ -110,13 +106,13 @@ class Race(Algorithm):
 
     def claims(self, fixed: Face) -> list[referee.Claim]:
         """All that the certificate rests on: with chance 1 − delta, each holds the best set for ever."""
-        claims = []
+        claims, rounding = [], relative_error(self.round)
         if certain := self.evidence.certain_means():
-            box = Region((certain.low + certain.high) / 2, (certain.high - certain.low) / 2)
-            claims.append(referee.Claim(box))
+            centre, radius = (certain.low + certain.high) / 2, (certain.high - certain.low) / 2
+            claims.append(referee.Claim(Region(centre, radius + rounding * (np.abs(centre) + radius))))
         scale = self.evidence.penalty_scale(np.flatnonzero(fixed == OPEN))
         if np.isfinite(scale).all():
-            regions = self.book.regions(fixed == OPEN, scale, relative_error(self.round))
+            regions = self.book.regions(fixed == OPEN, scale, rounding)
             claims += [referee.Claim(r, t.favourite) for r, t in zip(regions, self.book.live, strict=True)]
         return claims
 
@@ -134,13 +130,13 @@ class Race(Algorithm):
             return NormalEvidence(self.tally, self.delta)
         return SubGaussianEvidence(self.tally, noise.sigma)
 
-    def _outlook(self) -> Outlook:
-        """The outlook on the present face; the last one serves if nothing has changed."""
+    def _outlook(self, fixed: Face) -> Outlook:
+        """The outlook on a face; the last one serves if nothing has changed."""
         if self._last_outlook:
             at_round, outlook = self._last_outlook
-            if at_round == self.round and np.array_equal(outlook.fixed, self.fixed):
+            if at_round == self.round and (outlook.fixed == fixed).all():
                 return outlook
-        outlook = Outlook(self.oracle, self.tally.means, self.fixed)
+        outlook = Outlook(self.oracle, self.tally.means, fixed)
         self._last_outlook = self.round, outlook
         return outlook
 
@@ -149,10 +145,17 @@ class Race(Algorithm):
             return np.zeros(len(self.fixed), dtype=bool)
         return self.tally.counts >= self.task.pool_sizes
 
+    def _all_known(self, arms: Integers) -> bool:
+        certain = self.evidence.certain_means()
+        return not len(arms) or (
+            certain is not None and np.array_equal(certain.low[arms], certain.high[arms])
+        )
+
     def _exact_finding(self, outlook: Outlook) -> Finding:
         """Every open arm's mean is known, so only the oracle is left to ask."""
-        best = self.task.sets.maximize(outlook.widen(outlook.means), outlook.fixed)
-        best = outlook.leader if best is None else np.asarray(best, dtype=bool)
+        best = outlook.leader
+        if len(outlook.arms):
+            best = np.asarray(self.task.sets.maximize(outlook.widen(outlook.means), outlook.fixed), bool)
         return Finding(best, best.astype(np.int8), 0.0)
 
     def _test(self, region: Region, fixed: Face) -> Decision:

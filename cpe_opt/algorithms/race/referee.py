@@ -97,8 +97,12 @@ def _challenger_gains(region: Region, outlook: Outlook) -> Vector:
 
 def _corner(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> tuple[Vector, float]:
     """The weights worst for `chosen`, and what to add to a gain on it at those weights."""
-    weights = np.where(fixed == OPEN, region.against(chosen), 0.0)
-    return weights, region.slack + rounding_allowance(weights, fixed, oracle.family.common_size())
+    is_open, size = fixed == OPEN, oracle.family.common_size()
+    weights = region.against(chosen)
+    # Where all sets have one size a shift changes no gain, and spares an offset's rounding.
+    shift = 0.0 if size is None else region.centre[is_open.argmax()]
+    weights = np.where(is_open, weights - shift, 0.0)
+    return weights, region.slack + rounding_allowance(weights, fixed, size)
 
 
 def _arm_gains(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> Vector:
