@@ -1,5 +1,8 @@
 """The tables and the picture that `compare_solvers` puts in the docs."""
 
+import os
+import platform
+
 import numpy as np
 import pandas as pd
 
@@ -13,6 +16,10 @@ FORMATS = dict.fromkeys(SHARES, ".1%") | {"samples / screen's": ".3f", "ratio": 
 
 def publish(bench):
     arms, replays, runs = arm_verdicts(bench), bench.frame(part="replay"), paired_runs(bench)
+    machine = f"{os.cpu_count()} {platform.machine()} cores and Python {platform.python_version()}"
+    bench.publish(
+        PAGE, "setting", f"Measured on {machine}, with {runs['limit'].max():g} s for a query or a run."
+    )
     by_solver = replay_table(replays, arms, ["solver"])
     tables = {
         "replays": by_solver,
