@@ -16,7 +16,7 @@ from cpe_solvers.errors import Error
 from cpe_solvers.family import Family
 from cpe_solvers.inquiry import Inquiry, InquirySolver, require_modest_size
 from cpe_solvers.linear import LinearDescription, Rows
-from cpe_solvers.rows import rows_at_least
+from cpe_solvers.rows import rows_at_least, widened
 
 # Rivals' rows are dense, so only the latest join the model at any one time.
 _RIVALS_AT_ONCE = 32
@@ -63,12 +63,10 @@ class CuttingModel(ABC):
 
     @abstractmethod
     def _condition(self, rows: Rows) -> Rows:
-        """A copy of the rows, as the back end should see them."""
+        """The rows as the back end should see them."""
 
     def add(self, rows: Rows) -> None:
-        rows = self._condition(rows)
-        rows.matrix.resize((len(rows.low), len(self.model.low)))
-        self.model.blocks.append(rows)
+        self.model.blocks.append(widened(self._condition(rows), len(self.model.low)))
         self._row_count += len(rows.low)
 
     def add_dense(self, on_arms: Vector, on_goal: float, low: Vector) -> None:

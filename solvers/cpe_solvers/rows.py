@@ -19,6 +19,14 @@ def rows_at_least(coefficients: Vector, low: Vector) -> Rows:
     return Rows(matrix, low, np.full(len(low), np.inf))
 
 
+def widened(rows: Rows, width: int) -> Rows:
+    """The same rows, with empty columns added up to `width`."""
+    from scipy.sparse import csr_array
+
+    entries = rows.matrix.data, rows.matrix.indices, rows.matrix.indptr
+    return Rows(csr_array(entries, shape=(len(rows.low), width)), rows.low, rows.high)
+
+
 def unit_rows(rows: Rows) -> Rows:
     """The same constraints with each row's largest coefficient near 1, so that tolerances suit any unit."""
     return _scaled(rows, 1 - _row_bits(rows))
