@@ -14,10 +14,8 @@ LOG_ODDS = 8.0
 # A round adds this share to the open arms' samples: little when arms are about to settle, since
 # half a round is wasted on each, and more before that, to save time.
 SLOW_GROWTH, FAST_GROWTH = 0.06, 0.3
-# Gaps within this many standard errors may be noise, and gaps past `RIPE` may settle soon.
+# In standard errors, the gaps that may be noise, and those that may settle soon.
 DOUBT, RIPE = 1.5, 2.5
-# The least importance of a challenger, so that no open arm is starved.
-LEAST_IMPORTANCE = 0.03
 # How much of the last round's load is kept.
 MEMORY = 0.5
 
@@ -27,7 +25,7 @@ def loads(outlook: Outlook, forecast: Forecast, tolerance: float, earlier: Vecto
     error = forecast.gap_uncertainty
     resolution = tolerance + RIPE * error
     surplus = np.maximum(outlook.gaps - DOUBT * error, 0)
-    importance = np.maximum((resolution / (resolution + 2 * surplus)) ** 2, LEAST_IMPORTANCE)
+    importance = (resolution / (resolution + 2 * surplus)) ** 2
     load = outlook.load(importance)
     # The challengers crowd on whichever arm looks weakest today, so half the load goes to its peers.
     side = outlook.leading.astype(np.intp)

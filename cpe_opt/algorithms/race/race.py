@@ -77,7 +77,7 @@ class Race(Algorithm):
         if self._all_known(outlook.arms):
             return self._exact_finding(outlook)
         fixed = outlook.fixed
-        best, max_loss = referee.least_loss(claims, outlook.leader, fixed, self.oracle)
+        best, max_loss = referee.best_answer(claims, outlook.leader, fixed, self.oracle, self.task.tolerance)
         earlier = self.finding
         if (
             earlier
@@ -98,11 +98,11 @@ class Race(Algorithm):
     def loss_bound(self, chosen: Mask) -> float:
         if self.finding is None or self.finding.halt:
             return np.inf
-        if np.array_equal(chosen, self.finding.best) and self.finding.max_loss is not None:
-            return self.finding.max_loss
-        return referee.least_loss(self.claims(self.fixed), chosen, self.fixed, self.oracle, only_leader=True)[
-            1
-        ]
+        regions = [claim.region for claim in self.claims(self.fixed) if claim.covers(chosen)]
+        bounds = [referee.loss_bound(region, chosen, self.fixed, self.oracle)[0] for region in regions]
+        if self.finding.max_loss is not None and (chosen == self.finding.best).all():
+            bounds.append(self.finding.max_loss)
+        return min(bounds, default=np.inf)
 
     def claims(self, fixed: Face) -> list[referee.Claim]:
         """All that the certificate rests on: with chance 1 − delta, each holds the best set for ever."""

@@ -26,9 +26,12 @@ class Claim:
     region: Region
     favourite: Mask | None = None
 
+    def covers(self, chosen: Mask) -> bool:
+        return self.favourite is None or bool((self.favourite == chosen).all())
+
 
 def on_face(chosen: Mask, fixed: Face) -> bool:
-    return bool(((fixed == OPEN) | (fixed == chosen)).all())
+    return not (fixed == ~chosen).any()
 
 
 def settle(
@@ -36,11 +39,17 @@ def settle(
 ) -> Face:
     """The face that is left after consulting the most promising regions, one after another."""
     fixed = outlook.fixed.copy()
-    usable = [c for c in claims if c.favourite is None or np.array_equal(c.favourite, outlook.leader)]
+    usable = [claim for claim in claims if claim.covers(outlook.leader)]
     if not usable:
         return fixed
     # A test can hardly settle an arm whose challenger at the plain estimates still looks plausible.
-    hopeful = np.array([_challenger_gains(claim.region, outlook) < 0 for claim in usable])
+    signs = np.where(outlook.leader, -1.0, 1.0)
+    hopeful = np.array(
+        [
+            outlook.over_challengers((region.radius + signs * region.centre)[outlook.arms]) < -region.slack
+            for region in (claim.region for claim in usable)
+        ]
+    )
     for _ in range(CONSULTED):
         prospects = (hopeful & (fixed[outlook.arms] == OPEN)).sum(axis=1)
         if prospects[pick := int(prospects.argmax())] == 0:
@@ -57,52 +66,45 @@ def settle(
     return fixed
 
 
-def least_loss(
-    claims: list[Claim], leader: Mask, fixed: Face, oracle: Oracle, *, only_leader: bool = False
+def best_answer(
+    claims: list[Claim], leader: Mask, fixed: Face, oracle: Oracle, tolerance: float
 ) -> tuple[Mask, float]:
-    """The leader or favourite with the lowest bound on its loss, and that bound."""
+    """The leader or favourite with about the lowest bound on its loss, and that bound."""
+    usable = [claim for claim in claims if claim.favourite is None or on_face(claim.favourite, fixed)]
     best, least = leader, np.inf
-    pairs = [(claim.region, leader if claim.favourite is None else claim.favourite) for claim in claims]
-    pairs = [
-        (region, chosen)
-        for region, chosen in pairs
-        if chosen is leader or (np.array_equal(chosen, leader) if only_leader else on_face(chosen, fixed))
-    ]
-    if not pairs:
+    if not usable:
         return best, least
-    corners = np.array([region.against(chosen) for region, chosen in pairs]) * (fixed == OPEN)
-    answers = np.array([chosen for _, chosen in pairs])
-    slacks = np.array([region.slack for region, _ in pairs])
-    # Each rival found shows how low the other regions' bounds can be at best, which spares most of them.
-    hopes = np.full(len(pairs), -np.inf)
-    pick = len(pairs) // 2
+    answers = [leader if claim.favourite is None else claim.favourite for claim in usable]
+    corners = np.array([c.region.against(answer) for c, answer in zip(usable, answers, strict=True)])
+    slacks = np.array([claim.region.slack for claim in usable])
+    # A rival's gain shows how low a region's bound can be at best, so most regions need no oracle call.
+    starts = (corners * answers).sum(axis=1) - slacks
+    hopes = np.full(len(usable), -np.inf)
+    pick = len(usable) - 1
     for _ in range(CONSULTED):
-        bound, rival = _loss_bound(pairs[pick][0], answers[pick], fixed, oracle)
+        bound, rival = loss_bound(usable[pick].region, answers[pick], fixed, oracle)
         if bound < least:
             best, least = answers[pick], bound
-        changes = rival.astype(float) - answers
-        hopes = np.maximum(hopes, (corners * changes).sum(axis=1) + slacks)
+        hopes = np.maximum(hopes, corners @ rival - starts)
         hopes[pick] = np.inf
-        if hopes[pick := int(hopes.argmin())] >= least:
+        if least <= tolerance or hopes[pick := int(hopes.argmin())] > max(tolerance, least * 0.7):
             break
     return best, least
 
 
-def _challenger_gains(region: Region, outlook: Outlook) -> Vector:
-    centre, radius = region.centre[outlook.arms], region.radius[outlook.arms]
-    return (
-        outlook.over_challengers(np.where(outlook.leading, radius - centre, radius + centre)) + region.slack
-    )
-
-
-def _corner(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> tuple[Vector, float]:
-    """The weights worst for `chosen`, and what to add to a gain on it at those weights."""
-    is_open, size = fixed == OPEN, oracle.family.common_size()
-    weights = region.against(chosen)
-    # Where all sets have one size a shift changes no gain, and spares an offset's rounding.
-    shift = 0.0 if size is None else region.centre[is_open.argmax()]
-    weights = np.where(is_open, weights - shift, 0.0)
-    return weights, region.slack + rounding_allowance(weights, fixed, size)
+def loss_bound(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> tuple[float, Mask]:
+    """The most by which the best set can beat `chosen`, and the rival that accounts for it."""
+    weights, allowance = _corner(region, chosen, fixed, oracle)
+    found = oracle.search(weights, fixed)
+    if found is None:
+        return np.inf, chosen
+    rival = found.chosen
+    differs = rival != chosen
+    if region.slack > 0 and not differs.any():
+        # A set loses nothing to itself, so the slack need only be paid on top of a real rival's gain.
+        return float(_arm_gains(region, chosen, fixed, oracle).max(initial=0.0)), rival
+    gain = weights[differs & rival].sum() - weights[differs & chosen].sum()
+    return max(float(gain) + found.excess + allowance, 0.0), rival
 
 
 def _arm_gains(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> Vector:
@@ -114,15 +116,11 @@ def _arm_gains(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> Vec
     )
 
 
-def _loss_bound(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> tuple[float, Mask]:
-    """The most by which the best set can beat `chosen`, and the rival that accounts for it."""
-    weights, allowance = _corner(region, chosen, fixed, oracle)
-    found = oracle.search(weights, fixed)
-    if found is None:
-        return np.inf, chosen
-    rival = found.chosen
-    if region.slack > 0 and np.array_equal(rival, chosen):
-        # A set loses nothing to itself, so the slack need only be paid on top of a real rival's gain.
-        return float(_arm_gains(region, chosen, fixed, oracle).max(initial=0.0)), rival
-    gain = weights[rival & ~chosen].sum() - weights[chosen & ~rival].sum()
-    return max(float(gain) + found.excess + allowance, 0.0), rival
+def _corner(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> tuple[Vector, float]:
+    """The weights worst for `chosen`, and what to add to a gain on it at those weights."""
+    is_open, size = fixed == OPEN, oracle.family.common_size()
+    weights = region.against(chosen)
+    # Where all sets have one size a shift changes no gain, and spares an offset's rounding.
+    shift = 0.0 if size is None else weights[is_open.argmax()]
+    weights = np.where(is_open, weights - shift, 0.0)
+    return weights, region.slack + rounding_allowance(weights, fixed, size)
