@@ -39,8 +39,8 @@ def read_only(path):
     path.chmod(0o644)
 
 
-def stress(obstacle):
-    with tempfile.TemporaryDirectory() as scratch:
+def stress(obstacle, folder):
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
         path = Path(scratch) / "study.db"
         first = cpe.explore(SETS, measure, storage=path, batched=True, callback=lambda now: True, **SETTINGS)
         acknowledged, message = first.samples, None
@@ -64,10 +64,10 @@ def stress(obstacle):
         }
 
 
-def stress_in_child(obstacle):
+def stress_in_child(obstacle, folder=None):
     """Both obstacles affect a whole process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(stress, obstacle).result()
+        return pool.submit(stress, obstacle, folder).result()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Kill four processes that share a study at random moments, and check that nothing is lost or counted twice."""
+"""Kill four processes that share a study at random moments: nothing may be lost or counted twice."""
 
 import argparse
 import multiprocessing

@@ -50,7 +50,9 @@ def best_set(state: State, tally: Tally) -> tuple[Mask, float | None]:
         return chosen, None
     if rounds.halt:  # the noise model is in doubt, and so is any bound
         return chosen, np.inf
-    bounds = [np.inf, algorithm.loss_bound(chosen), _loss_within_range(state, chosen)]
+    bounds: list[float | None] = [_loss_within_range(state, chosen)]
+    if not rounds.absorbed:  # else a solver was cut short, and the algorithm stands between two findings
+        bounds.append(algorithm.loss_bound(chosen))
     if finding is not None and (finding.best == chosen).all():
         bounds.append(finding.max_loss)
     return chosen, min(bound for bound in bounds if bound is not None)

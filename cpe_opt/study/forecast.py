@@ -47,8 +47,9 @@ class _World:
         share = ((self.means - low) / width).clip(1e-9, 1 - 1e-9)
         # A beta distribution with this mean and, as nearly as it can, this spread.
         weight = (share * (1 - share) / np.maximum((self.spreads / width) ** 2, 1e-18) - 1).clip(0.01, 1e12)
-        drawn = self.rng.beta((share * weight)[owners], ((1 - share) * weight)[owners])
-        return low[owners] + width[owners] * drawn
+        shares = self.rng.beta((share * weight)[owners], ((1 - share) * weight)[owners])
+        values: Vector = low[owners] + width[owners] * shares
+        return values
 
 
 def forecast(state: State, tolerances: Iterable[float] | None) -> pd.DataFrame:
@@ -94,10 +95,13 @@ def _spreads(tally: Tally, noise: ArmNoise) -> Vector:
         return noise.sigma
     freedom = np.maximum(tally.counts - 1, 0)
     if tally.squares.any():
-        return np.sqrt((tally.squares + tally.squares.sum() / freedom.sum()) / (freedom + 1))
-    if noise.sigma is None:
+        typical = tally.squares.sum() / freedom.sum()
+    elif noise.sigma is not None:
+        typical = noise.sigma**2
+    else:
         raise Error("a plan needs a few values of each arm first, to see how large the noise is")
-    return np.sqrt(noise.sigma**2 / (freedom + 1))
+    spreads: Vector = np.sqrt((tally.squares + typical) / (freedom + 1))
+    return spreads
 
 
 def _guess_world(tally: Tally, spreads: Vector, noise: ArmNoise, rng: np.random.Generator) -> _World:

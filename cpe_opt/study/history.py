@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -93,6 +94,10 @@ def read_history(
     known = [(index, arm) for index, arm in enumerate(arms) if arm in by_arm] if by_arm else []
     if by_arm and not known:
         raise Error(f"history has none of the study's arms: it has {next(iter(by_arm))!r}, not {arms[0]!r}")
+    if strangers := len(by_arm) - len(known):
+        example = next(iter(by_arm.keys() - set(arms)))
+        message = "The history of %d arm(s) that the study does not have is left out, such as %r."
+        logging.getLogger("cpe_opt").warning(message, strangers, example)
     for index, arm in known:
         seen = by_arm[arm]
         try:

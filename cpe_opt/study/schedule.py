@@ -12,8 +12,8 @@ from cpe_solvers.arrays import Integers
 
 _SORTED_AT_ONCE = 2**16
 # Reading ahead stops at this many rounds' worth of values, or this many values if that is more.
-AHEAD_ROUNDS, AHEAD_VALUES = 2, 256
-_AHEAD_BATCHES = 64  # at least about this many, so that few open arms can still occupy many workers
+AHEAD_ROUNDS, AHEAD_VALUES = 2, 512
+_AHEAD_BATCHES = 128  # at least about this many, so that few open arms can still occupy many workers
 
 
 class Queue:

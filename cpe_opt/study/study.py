@@ -9,23 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import numpy as np
-
 from cpe_opt.noise import Noise, PerArm
 from cpe_opt.queries import RecordedQuery
 from cpe_opt.sets.base import DecisionSet
-from cpe_opt.study.errors import ClosedTrialError, TrialError
 from cpe_opt.study.facts import Asked, Failed, Told, Updated
 from cpe_opt.study.forecast import forecast
-from cpe_opt.study.ledger import PENDING, REPLACED
+from cpe_opt.study.ledger import REPLACED
 from cpe_opt.study.observations import observations
 from cpe_opt.study.opening import open_stored, start
 from cpe_opt.study.result import Result, summarise
 from cpe_opt.study.running.runner import Options, run
 from cpe_opt.study.settings import Settings, whole_number
 from cpe_opt.study.state import State
+from cpe_opt.study.telling import all_news, known_id, news
 from cpe_opt.study.trial import Trial
-from cpe_opt.study.values import VALUE
 from cpe_solvers.errors import Error
 from cpe_solvers.solver import Solver
 
@@ -156,7 +153,7 @@ class Study:
         """The trial that was handed out under this id, told or not."""
         with self._journal.reading:
             state = self._journal.state
-            return state.trial(_known(state, id))
+            return state.trial(known_id(state, id))
 
     def ask(self, n: int | None = None, reissue: bool = False) -> list[Trial]:
         """At most `n` trials; none if the study is done, or must wait for results.
@@ -185,10 +182,11 @@ class Study:
         journal = self._journal
         with journal.writing:
             state = journal.state
-            if values := _news(state, id, value):
-                state.record(id, values)
+            trial = id if type(id) is int and id in state.ledger.pending else known_id(state, id)
+            if values := news(state, trial, value):
+                state.record(trial, values)
                 if journal.path:
-                    journal.keep(Told({int(id): values}))
+                    journal.keep(Told({trial: values}))
         if not state.ledger.awaited:
             self._advance()
 
@@ -196,26 +194,16 @@ class Study:
         """Tell many trials, all or none. Returns how many of them were new."""
         pairs = list(values.items() if hasattr(values, "items") else values)
         with self._journal.writing:
-            news: dict[int, bytes] = {}
-            for trial, value in pairs:
-                try:
-                    packed = _news(self._journal.state, trial, value)
-                    if packed and (first := news.setdefault(int(trial), packed)) != packed:
-                        _require_same(self._journal.state, trial, first, packed)
-                except Error as error:
-                    refusal = TrialError(str(error))
-                    refusal.trial = trial
-                    raise refusal from None
-            if news:
-                self._journal.add(Told(news))
+            if fresh := all_news(self._journal.state, pairs):
+                self._journal.add(Told(fresh))
         self._advance()
-        return len(news)
+        return len(fresh)
 
     def fail(self, id: int, reason: str = "") -> None:
         """Report that a trial gave no value. `on_failure` says what follows."""
         with self._journal.writing:
             state = self._journal.state
-            trial = _known(state, id)
+            trial = known_id(state, id)
             if trial in state.ledger.pending:
                 self._journal.add(Failed(trial, str(reason)))
             elif state.ledger.offsets[trial] != REPLACED and trial not in state.substituted:
@@ -257,7 +245,7 @@ class Study:
     def result(self) -> Result:
         """The best answer so far."""
         with self._journal.lock:
-            return summarise(self._settled(), self)
+            return summarise(self._current(), self)
 
     def observations(self) -> pd.DataFrame:
         """A row per value: id (missing for history), arm, item if there are items, value and failed.
@@ -274,7 +262,7 @@ class Study:
         most of them. Infinite means that no end was in sight, as with a tie and no tolerance.
         """
         with self._journal.lock:
-            return forecast(self._settled(), tolerances)
+            return forecast(self._advance(), tolerances)
 
     def close(self) -> None:
         """Let go of the file. Nothing is lost without this."""
@@ -290,10 +278,6 @@ class Study:
         with self._journal.reading:
             return self._journal.state
 
-    def _settled(self) -> State:
-        """The current state, after finishing a round in which a solver was interrupted."""
-        return self._advance() if self._journal.state.rounds.absorbed else self._current()
-
     def _advance(self) -> State:
         """Make the algorithm's choices. The file is not locked meanwhile, and the first one stored counts."""
         journal = self._journal
@@ -306,31 +290,3 @@ class Study:
                         journal.add(choice)
                     state = journal.state
             return state
-
-
-def _known(state: State, id: Any) -> int:
-    if isinstance(id, bool) or not isinstance(id, int | np.integer) or not 0 <= id < len(state.ledger.arms):
-        raise Error(f"no trial has the id {id!r}")
-    return int(id)
-
-
-def _news(state: State, id: Any, value: Any) -> bytes | None:
-    """A trial's checked values, or None if it has these already."""
-    ledger = state.ledger
-    trial = id if type(id) is int and id in ledger.pending else _known(state, id)
-    values = state.problem.checker.pack(ledger.arms[trial], ledger.counts[trial], value)
-    if (offset := ledger.offsets[trial]) == PENDING:
-        return values
-    if offset == REPLACED:
-        raise ClosedTrialError(f"trial {trial} failed and is retried under another id, so it takes no value")
-    _require_same(state, trial, ledger.archived(offset, ledger.counts[trial]), values)
-    return None
-
-
-def _require_same(state: State, trial: int, first: bytes, second: bytes) -> None:
-    old, new = np.frombuffer(first, VALUE), np.frombuffer(second, VALUE)
-    for place in np.flatnonzero(old != new)[:1]:
-        arm = state.trial(trial).arm
-        raise ClosedTrialError(
-            f"trial {trial} of arm {arm!r} already has the value {old[place]}, not {new[place]}"
-        )

@@ -81,6 +81,15 @@ def from_module_generator(trial):
     return MODULE_GENERATOR.normal()
 
 
+def make_worker_generator():
+    global WORKER_GENERATOR
+    WORKER_GENERATOR = np.random.default_rng(0)
+
+
+def from_worker_generator(trial):
+    return WORKER_GENERATOR.normal()
+
+
 def from_global_generator(trial):
     return np.random.normal()  # noqa: NPY002
 

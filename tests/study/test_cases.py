@@ -108,7 +108,7 @@ def test_a_result_sent_twice():
     running.tell(first.id, 0.25)
     with pytest.raises(cpe.Error, match=r"already has the value 0\.25, not 0\.5"):
         running.tell(first.id, 0.5)
-    for unknown in (30, -1, "0", None, True):
+    for unknown in (30, -1, 0.5, math.nan, "0", None, True):
         with pytest.raises(cpe.Error, match="no trial has the id"):
             running.tell(unknown, 0.25)
     assert running.result() == before

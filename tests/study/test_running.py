@@ -114,6 +114,16 @@ def test_a_bad_value_raises_with_the_result_so_far(n_jobs):
     assert stop.value.result.study.run(coin).certified
 
 
+def test_a_fault_in_a_solver_raises_with_the_result_so_far(monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(cpe.RunError, match="ZeroDivisionError") as stop:
+        patch.setattr(cpe.algorithms.Race, "judge", lambda self: 1 / 0)
+        explore()
+    assert stop.value.result.samples > 0 and isinstance(stop.value.__cause__, ZeroDivisionError)
+    assert stop.value.result.study.run(coin) == explore()
+    with pytest.raises(ZeroDivisionError):
+        explore(callback=lambda result: 1 / 0)
+
+
 def test_the_callback_sees_each_round_and_may_stop():
     seen = []
     result = explore(callback=lambda now: seen.append(now.rounds) or now.rounds == 3)
@@ -147,7 +157,7 @@ def test_the_executors_faults_are_not_charged_to_an_arm(tmp_path):
 def test_dask_outlives_a_killed_worker(tmp_path):
     from dask.distributed import Client, LocalCluster
 
-    loopback = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with LocalCluster(n_workers=2, threads_per_worker=2, **loopback) as cluster, Client(cluster) as client:
         result = explore(partial(die_once, tmp_path / "died"), executor=client.get_executor(), tolerance=0.3)
         rng = np.random.default_rng(0)
@@ -159,12 +169,11 @@ def test_dask_outlives_a_killed_worker(tmp_path):
 
 @posix
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_forked_workers_do_not_share_numpys_global_stream():
+@pytest.mark.parametrize("measure", [support.from_global_generator, support.from_worker_generator])
+def test_workers_that_start_alike_do_not_draw_alike(measure):
     np.random.normal()  # noqa: NPY002
-    with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
-        result = explore(
-            support.from_global_generator, PAIR, noise=cpe.SubGaussian(1), budget=60, executor=pool
-        )
+    with ProcessPoolExecutor(3, multiprocessing.get_context("fork"), support.make_worker_generator) as pool:
+        result = explore(measure, PAIR, noise=cpe.SubGaussian(1), budget=60, executor=pool)
     assert result.study.observations()["value"].nunique() == 60
 
 

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from scipy.optimize import LinearConstraint
 
 import cpe_opt as cpe
 from cpe_opt.algorithms.base import Finding, Plan
@@ -46,6 +47,28 @@ def test_reopening_at_every_step_equals_an_unbroken_run(path, settings):
     unbroken = explore(**settings)
     assert reopened.result().trace == unbroken.trace and reopened.result().best == unbroken.best
     assert reopened.observations().equals(unbroken.study.observations())
+
+
+EDGES = [("s", "x"), ("x", "t"), ("s", "y"), ("y", "t"), ("x", "y")]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: cpe.PerGroup({"g": [1, 2], ("h", 0): [3, 4]}),
+        lambda: cpe.OneBlock([[1, 2], [3]]),
+        lambda: cpe.Assignment([(i, j) for i in "ab" for j in "xyz"]),
+        lambda: cpe.Path(EDGES, "s", "t", directed=False),
+        lambda: cpe.SpanningTree(EDGES),
+        lambda: cpe.Biclique(["a", "b", "c"], range(2), (2, 1)),
+        lambda: cpe.Explicit([{1, 2}, {2, 3}, {3}]),
+        lambda: cpe.BinaryProgram(["a", "b", "c"], [LinearConstraint([[1, 2, 2]], ub=3)]),
+        lambda: SETS.limit({"a": 3, "b": 2, "c": 1, "d": 0.5}, at_most=4),
+    ],
+)
+def test_each_built_in_set_is_stored_and_recognised(path, build):
+    first = explore(fair, build(), storage=path, batched=True, budget=15)
+    assert cpe.Study.open(path).result() == study(build(), storage=path, batched=True).result() == first
 
 
 def test_plans_and_findings_come_back_bit_for_bit():

@@ -77,7 +77,8 @@ class _Run:
         self._looked = -math.inf
         self._rounds_reported = study.progress.rounds
         self._error: BaseException | None = None  # of `measure` or the executor
-        self._refusal: Error | None = None
+        self._fault: Exception | None = None  # makes the run raise
+        self._in_callback = False
         self._stop: str | None = None  # lets running trials finish, unlike an interrupt
         self._message = ""
 
@@ -93,14 +94,18 @@ class _Run:
         except KeyboardInterrupt:
             self._interrupts.armed = False
             self._interrupts.note("interrupted")
+        except Exception as error:  # of an oracle, a solver or the file: what was measured must survive it
+            if self._in_callback:
+                raise
+            self._abort(error, f"{error}" if isinstance(error, Error) else Failure.of(error).reason)
         result = self._study.result()
         reason = result.stop_reason or self._stop or self._interrupts.reason
-        error = self._error if reason == "failure" else None
-        result = replace(result, stop_reason=reason, message=result.message or self._message, error=error)
-        if self._refusal is not None:
-            stopped = RunError(str(self._refusal))
+        raised = self._error if reason == "failure" else None
+        result = replace(result, stop_reason=reason, message=result.message or self._message, error=raised)
+        if self._fault is not None:
+            stopped = RunError(self._message)
             stopped.result = result
-            raise stopped from self._refusal.__cause__
+            raise stopped from self._fault.__cause__ if isinstance(self._fault, Error) else self._fault
         return result
 
     def _run_inline(self) -> None:
@@ -125,7 +130,7 @@ class _Run:
                 try:
                     tell(trial.id, value)
                 except Error as error:
-                    self._refuse(trial, error)
+                    self._refuse(error)
                     break
                 self._show()
             interrupts.armed = False
@@ -170,7 +175,7 @@ class _Run:
                 try:
                     self._study.tell(trial.id, value)
                 except Error as error:
-                    self._refuse(trial, error)
+                    self._refuse(error)
         self._claims.release([trial.id for trial, _ in finished])
         self._show()
 
@@ -182,8 +187,9 @@ class _Run:
             and (rounds := study.progress.rounds) > self._rounds_reported
         ):
             self._rounds_reported = rounds
-            if callback(study.result()):
-                self._stop = "callback"
+            result, self._in_callback = study.result(), True
+            self._stop = "callback" if callback(result) else None
+            self._in_callback = False
         return not (self._stop or self._interrupts.reason or study.done)
 
     def _next_trials(self, most: int) -> list[Trial]:
@@ -205,11 +211,13 @@ class _Run:
             self._error = failure.error
             self._study.fail(trial.id, failure.reason)
 
-    def _refuse(self, trial: Trial, error: Error) -> None:
-        if isinstance(error, ClosedTrialError):  # someone told it meanwhile, and the first value stands
-            return
-        self._refusal, self._stop = self._refusal or error, "failure"
-        self._message = f"Trial {trial.id}: {self._refusal}"
+    def _refuse(self, error: Error) -> None:
+        if not isinstance(error, ClosedTrialError):  # else someone told it meanwhile, and that value stands
+            self._abort(error, str(error))
+
+    def _abort(self, error: Exception, message: str) -> None:
+        if self._fault is None:
+            self._fault, self._stop, self._message = error, "failure", message
 
     def _executor_failed(self, trial: Trial, error: BaseException) -> None:
         if self._stop != "failure" and not self._interrupts.reason:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import os
 import queue
 import traceback
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,7 +45,8 @@ class _Job:
         away = self.home != (_THIS_IMPORT, os.getpid())
         if away:
             reseed_globals(os.getpid())
-        if self.holds_generators:
+        # A worker may also make generators of its own, so look now and then: at calls 1, 2, 4 and so on.
+        if self.holds_generators or (away and next(_calls(self.run)).bit_count() == 1):
             reseed(find_generators(self.measure), trial.seed)
         try:
             return self.measure(trial)
@@ -51,6 +54,11 @@ class _Job:
             failure = Failure.of(error)
             # Not every exception survives pickling, and no traceback does.
             return Failure(failure.reason, RuntimeError(traceback.format_exc())) if away else failure
+
+
+@functools.lru_cache(maxsize=64)
+def _calls(run: str) -> Iterator[int]:
+    return itertools.count(1)
 
 
 class Workers:
