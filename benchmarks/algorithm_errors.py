@@ -130,8 +130,8 @@ def draw(curves, path):
     for axes, (name, curve) in zip(panels, curves.items(), strict=True):
         for algorithm, marker in zip(curve, "osD^", strict=True):
             axes.plot(curve.index, 100 * curve[algorithm], marker=marker, label=algorithm)
-        axes.set(xscale="log", title=name, xlabel="budget")
-        axes.set_xticks(curve.index, [f"{budget:,.0f}" for budget in curve.index])
+        axes.set(xscale="log", title=name, xlabel="budget (thousands)")
+        axes.set_xticks(curve.index, [f"{budget / 1000:.3g}" for budget in curve.index])
         axes.minorticks_off()
         axes.grid(alpha=0.3)
     panels[0].set(ylabel="wrong answers (%)", ylim=(0, None))
