@@ -10,8 +10,8 @@ from cpe_solvers.arrays import Integers, Vector
 
 # A value at the end of the range may yet come, so the variance counts this much of one.
 UNSEEN_EXTREME = 0.25
-# An arm may still change sides while its gap is within this many standard errors.
-CONTESTED = 2.0
+# In standard errors: the gaps that may be noise, those that may settle soon, and those that do.
+DOUBT, RIPE, VERDICT = 1.5, 2.5, 4.0
 
 
 class Forecast:
@@ -33,7 +33,7 @@ class Forecast:
         spread, reach = evidence.variance(arms), np.where(outlook.leading, below, above)
         if below.any() or above.any():
             errors = (spread + UNSEEN_EXTREME * reach**2 / counts) / worth
-            contested = outlook.gaps <= CONTESTED * np.sqrt(outlook.over_challengers(errors))
+            contested = outlook.gaps <= RIPE * np.sqrt(outlook.over_challengers(errors))
             reach = np.where(contested, np.maximum(below, above), reach)
         self.reach: Vector = reach
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
-from cpe_opt.algorithms.race import allocation, bets, referee
+from cpe_opt.algorithms.race import bets, referee
+from cpe_opt.algorithms.race.allocation import Allocation
 from cpe_opt.algorithms.race.bounded import BoundedEvidence
 from cpe_opt.algorithms.race.evidence import Evidence
 from cpe_opt.algorithms.race.forecast import Forecast
@@ -44,9 +45,8 @@ class Race(Algorithm):
             notes = {"stakes": np.zeros(0), "kept": np.zeros(0, dtype=bool), "load": load}
             return Plan(outlook.arms, np.full(len(load), self.evidence.warm_up), notes)
         forecast = Forecast(outlook, self.evidence, task.pool_sizes)
-        if self.round:
-            load = allocation.loads(outlook, forecast, task.tolerance, load)
-        counts = allocation.sample_counts(task, outlook, forecast, load, self.tally.counts, self.round)
+        allocation = Allocation(task, outlook, forecast, load, self.tally.counts, self.round)
+        load, counts = allocation.load, allocation.counts
         staking = Staking(task, self.oracle, outlook, forecast, load, counts)
         kept = staking.still_useful(self.book.live)
         live = list(compress(self.book.live, kept))
