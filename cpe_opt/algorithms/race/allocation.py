@@ -31,7 +31,10 @@ class Allocation:
             cost_left = task.max_cost - float(seen.sum() if task.price is None else task.price @ seen)
 
         growth = None
-        if task.rounds is not None and (room := self._room(self._active * 1.0, samples_left, cost_left)) > 0:
+        if (
+            task.rounds is not None
+            and (room := self._room(self._active.astype(float), samples_left, cost_left)) > 0
+        ):
             affordable = room * float(self._price @ self._active) / held
             growth = pace.paced_growth(outlook, forecast, task.tolerance, task.rounds, done, affordable)
         self.load = self._smoothed_load(last_load, growth or 0.0) if done else last_load

@@ -35,24 +35,36 @@ def on_face(chosen: Mask, fixed: Face) -> bool:
 
 
 def settle(
-    claims: list[Claim], outlook: Outlook, oracle: Oracle, decide: Callable[[Region, Face], Decision]
+    claims: list[Claim],
+    outlook: Outlook,
+    oracle: Oracle,
+    decide: Callable[[Region, Face], Decision],
+    *,
+    always_test: bool,
 ) -> Face:
-    """The face that is left after consulting the most promising regions, one after another."""
+    """The face that is left after consulting the most promising regions, one after another.
+
+    With `always_test`, the first is one for the solver, however little it promises.
+    """
     fixed = outlook.fixed.copy()
     usable = [claim for claim in claims if claim.covers(outlook.leader)]
-    if not usable:
+    if not usable or not len(outlook.arms):
         return fixed
     # A test can hardly settle an arm whose challenger at the plain estimates still looks plausible.
     signs = np.where(outlook.leader, -1.0, 1.0)
-    hopeful = np.array(
+    gains = np.array(
         [
-            outlook.over_challengers((region.radius + signs * region.centre)[outlook.arms]) < -region.slack
+            outlook.over_challengers((region.radius + signs * region.centre)[outlook.arms]) + region.slack
             for region in (claim.region for claim in usable)
         ]
     )
-    for _ in range(CONSULTED):
+    hopeful = gains < 0
+    for turn in range(CONSULTED):
         prospects = (hopeful & (fixed[outlook.arms] == OPEN)).sum(axis=1)
-        if prospects[pick := int(prospects.argmax())] == 0:
+        if always_test and turn == 0:
+            for_solver = [place for place, claim in enumerate(usable) if claim.favourite is None]
+            pick = min(for_solver, key=lambda place: (-prospects[place], gains[place].min()))
+        elif prospects[pick := int(prospects.argmax())] == 0:
             break
         hopeful[pick] = False
         claim = usable[pick]

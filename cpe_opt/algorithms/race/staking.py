@@ -72,7 +72,8 @@ class Staking:
 
     def stakes(self, bets: list[Terms]) -> Vector:
         wanted = [
-            t.aim / self._round_error if t.favourite is None else self._kelly(t.favourite) for t in bets
+            t.aim / self._round_error if t.favourite is None else self._kelly(t.favourite, t.flat_charge)
+            for t in bets
         ]
         return np.minimum(wanted, self._cap)
 
@@ -125,18 +126,19 @@ class Staking:
             ending = min(tolerance / float(error), 1) ** 2
         return FAVOURITE_SHARE * chance + ENDING_SHARE * ending if chance >= WORTH_BACKING else 0.0
 
-    def _kelly(self, favourite: Mask) -> float:
+    def _kelly(self, favourite: Mask, charge: float) -> float:
         """The stake that beats the favourite's hardest rivals soonest, if it is going to win."""
         margin = self._task.tolerance - self._deficit(favourite)
         gaps = _if_positive(self._outlook.gaps + margin, self._forecast.gap_errors)
         waits = self._gap_round_errors / gaps / gaps
         hardest = (waits / waits.max()) ** 4
-        stake = (hardest @ gaps) / (hardest @ self._gap_round_errors)
+        rivals = [((hardest @ gaps) / hardest.sum(), (hardest @ self._gap_round_errors) / hardest.sum())]
         if (differs := self._joint_rival).any():
             lead = self._deficit(self._outlook.leader ^ self._outlook.widen(differs).astype(bool))
             gap = _if_positive(np.array(lead + margin), self._forecast.errors @ differs)
-            stake = min(stake, gap / (self._round_errors @ differs))
-        return CAUTION * float(stake)
+            rivals.append((gap, self._round_errors @ differs))
+        # A gap that one round can show needs no more than the stake that gives it the narrowest radius.
+        return float(min(min(CAUTION * gap / error, math.sqrt(2 * charge / error)) for gap, error in rivals))
 
     def _deficit(self, chosen: Mask) -> float:
         """How far a set trails the leader at the plain estimates."""
