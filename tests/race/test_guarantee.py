@@ -46,7 +46,7 @@ BOLD = {
         "COUNTED_SHARE": 1e-4,
         "CAUTION": 2.5,
         "PAUSE": 2,
-        "Staking._favourite_share": lambda _: 0.99,
+        "Staking._favourite_share": lambda staking: 0.99 * (staking._age > 10),
     },
 }
 
