@@ -201,7 +201,7 @@ def test_cbc_runs_without_preprocessing_and_with_a_space_in_the_temporary_folder
 def test_a_missing_cbc_says_what_to_install(monkeypatch):
     monkeypatch.setattr(pulp_backend, "find_spec", lambda name: None)
     monkeypatch.setattr(pulp.COIN_CMD, "available", lambda solver: False)
-    with pytest.raises(cpe.Error, match=r"cpe-opt\[cbc\]"):
+    with pytest.raises(cpe.Error, match=r"cbc extra"):
         cpe.disagreement(assignment(2), [1, 0, 0, 1], 0.1, solver="cbc")
 
 
