@@ -4,13 +4,17 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
+from scipy.special import logsumexp
 from scipy.stats import binom, chi2
 
 from cpe_opt.algorithms.race.bounded import BoundedEvidence
 from cpe_opt.algorithms.race.charges import cheapest_pair, least_charge
+from cpe_opt.algorithms.race.claims import Claim, pool
 from cpe_opt.algorithms.race.gaussian import SubGaussianEvidence, chi_square_floor
 from cpe_opt.algorithms.tally import Tally
 from cpe_opt.noise import Range
+from cpe_solvers.region import Region
 
 ARM = np.array([0])
 STAKES = np.array([0.01, 0.3, 1.0, 4.0, 40.0])
@@ -44,17 +48,17 @@ def test_bounded_values_give_a_supermartingale_however_misleading_the_past(earli
     assert (expected[:, 0] > 0.99).all()
 
 
-@pytest.mark.parametrize("pool", [[0, 0, 0, 0, 0, 1], [1, 1, 0.2, 0.9, 0, 0.5], [1, 1, 1, 0, 0, 0]])
+@pytest.mark.parametrize("items", [[0, 0, 0, 0, 0, 1], [1, 1, 0.2, 0.9, 0, 0.5], [1, 1, 1, 0, 0, 0]])
 @pytest.mark.parametrize(("seen", "drawn"), [(0, 1), (0, 4), (2, 2), (3, 3), (5, 1)])
-def test_a_pool_gives_a_supermartingale_over_all_orders(pool, seen, drawn):
-    evidence = BoundedEvidence(after(pool[:seen]), Range(np.zeros(1), np.ones(1)), np.array([len(pool)]))
-    orders = permutations(pool[seen:], drawn)
-    expected = np.mean([growth(evidence, values, np.mean(pool)) for values in orders], axis=0)
+def test_a_pool_gives_a_supermartingale_over_all_orders(items, seen, drawn):
+    evidence = BoundedEvidence(after(items[:seen]), Range(np.zeros(1), np.ones(1)), np.array([len(items)]))
+    orders = permutations(items[seen:], drawn)
+    expected = np.mean([growth(evidence, values, np.mean(items)) for values in orders], axis=0)
     assert (expected <= 1 + 1e-9).all()
     assert (expected[:, 0] > 0.999).all()
     certain = evidence.certain_means()
     assert [certain.low[0], certain.high[0]] == pytest.approx(
-        [sum(pool[:seen]) / 6, (sum(pool[:seen]) + 6 - seen) / 6]
+        [sum(items[:seen]) / 6, (sum(items[:seen]) + 6 - seen) / 6]
     )
 
 
@@ -91,3 +95,21 @@ def test_charges_pay_for_the_union_and_little_more(seed):
     small, flat = cheapest_pair(log_counts, delta, 25)
     assert union(small, flat) <= delta * (1 + 1e-9)
     assert 25 * small + flat <= 25 * charge
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_pooled_claim_fails_only_if_the_summed_wealth_reaches_one(seed):
+    rng, change = np.random.default_rng(seed), np.array([1, -1, 1])
+    stakes = rng.uniform(1, 9, 4)
+    claims = [Claim(Region(rng.normal(size=3), rng.random(3), 3 / stake), None, stake) for stake in stakes]
+
+    def gain(claim):
+        return claim.region.radius.sum() + claim.region.slack - claim.region.centre @ change
+
+    gains = np.array([gain(claim) for claim in claims])
+    rejected = np.exp(-stakes * gains).sum() >= 1
+    # At the means at which the summed wealth is exactly 1, the best pooling is on its boundary.
+    boundary = brentq(lambda lead: logsumexp(-stakes * (gains - lead)), -100, 100)
+    assert gain(pool(claims, gains - boundary)) == pytest.approx(boundary)
+    assert gain(pool(claims, rng.normal(size=4))) >= boundary - 1e-12
+    assert (gain(pool(claims, gains)) < 0) == rejected

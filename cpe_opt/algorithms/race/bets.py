@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpe_opt.algorithms.base import Notes
+from cpe_opt.algorithms.race.claims import Claim
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.region import Region
 
@@ -85,7 +86,7 @@ class Book:
         self._sums[:, arms] += sums
         self._penalties[:, arms] += penalties
 
-    def regions(self, is_open: Mask, penalty_scale: Vector, rounding: float) -> list[Region]:
+    def claims(self, is_open: Mask, penalty_scale: Vector, rounding: float) -> list[Claim]:
         """Each bet's region. `rounding` is the relative error that the sums may have gathered."""
         charges = np.array([terms.charge for terms in self.live])[:, None]
         scale = np.zeros(len(is_open))
@@ -94,7 +95,7 @@ class Book:
         radii = (self._penalties * scale + charges * is_open) / self._staked[:, None]
         radii += rounding * (np.abs(centres) + radii)
         return [
-            Region(centre, radius, terms.flat_charge / staked)
+            Claim(Region(centre, radius, terms.flat_charge / staked), terms.favourite, staked)
             for centre, radius, terms, staked in zip(
                 centres, radii, self.live, self._staked.tolist(), strict=True
             )

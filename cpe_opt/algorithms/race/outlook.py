@@ -7,6 +7,7 @@ import numpy as np
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Oracle
+from cpe_solvers.region import Region
 
 
 class Outlook:
@@ -18,6 +19,7 @@ class Outlook:
             raise Error("the decision set has no feasible set")
         contested = np.isfinite(margins.loss)
         self.leader: Mask = margins.chosen
+        self._signs = np.where(self.leader, -1.0, 1.0)
         self.excess = margins.excess
         # An arm without a challenger is the same in every set, whatever the means.
         self.fixed: Face = np.where(contested, OPEN, self.leader).astype(np.int8)
@@ -33,6 +35,11 @@ class Outlook:
     def over_challengers(self, values: Vector) -> Vector:
         """For each arm, the sum of `values` over the arms on which its challenger differs from the leader."""
         return np.bincount(self._owners, values[self._members], len(self.arms)).astype(float, copy=False)
+
+    def challenger_gains(self, region: Region) -> Vector:
+        """For each arm, the most by which a region lets its challenger beat the leader."""
+        gains = region.radius + self._signs * region.centre
+        return self.over_challengers(gains[self.arms]) + region.slack
 
     def load(self, importance: Vector) -> Vector:
         """For each arm, the summed importance of the challengers that differ from the leader on it."""

@@ -11,6 +11,7 @@ from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
 from cpe_opt.algorithms.race import bets, referee
 from cpe_opt.algorithms.race.allocation import Allocation
 from cpe_opt.algorithms.race.bounded import BoundedEvidence
+from cpe_opt.algorithms.race.claims import Claim, pool
 from cpe_opt.algorithms.race.evidence import Evidence
 from cpe_opt.algorithms.race.forecast import Forecast
 from cpe_opt.algorithms.race.gaussian import NormalEvidence, SubGaussianEvidence
@@ -106,16 +107,22 @@ class Race(Algorithm):
             bounds.append(self.finding.max_loss)
         return min(bounds, default=np.inf)
 
-    def claims(self, fixed: Face) -> list[referee.Claim]:
+    def claims(self, fixed: Face) -> list[Claim]:
         """All that the certificate rests on: with chance 1 − delta, each holds the best set for ever."""
         claims, rounding = [], relative_error(self.round)
         if certain := self.evidence.certain_means():
             centre, radius = (certain.low + certain.high) / 2, (certain.high - certain.low) / 2
-            claims.append(referee.Claim(Region(centre, radius + rounding * (np.abs(centre) + radius))))
+            claims.append(Claim(Region(centre, radius + rounding * (np.abs(centre) + radius))))
         scale = self.evidence.penalty_scale(np.flatnonzero(fixed == OPEN))
         if np.isfinite(scale).all():
-            regions = self.book.regions(fixed == OPEN, scale, rounding)
-            claims += [referee.Claim(r, t.favourite) for r, t in zip(regions, self.book.live, strict=True)]
+            claims += self.book.claims(fixed == OPEN, scale, rounding)
+        outlook = self._outlook(fixed)
+        backers = [claim for claim in claims if claim.favourite is not None and claim.covers(outlook.leader)]
+        if len(backers) > 1 and len(outlook.arms):
+            gains = (
+                np.array([outlook.challenger_gains(claim.region) for claim in backers]) - self.task.tolerance
+            )
+            claims.append(pool(backers, gains[:, gains.min(axis=0).argmax()]))
         return claims
 
     def _choose_evidence(self) -> Evidence:
@@ -139,6 +146,9 @@ class Race(Algorithm):
             if at_round == self.round and (outlook.fixed == fixed).all():
                 return outlook
         outlook = Outlook(self.oracle, self.tally.means, fixed)
+        if (outlook.fixed != fixed).any():
+            # Taken again on the face that it leaves, as a resumed run would take it.
+            return self._outlook(outlook.fixed)
         self._last_outlook = self.round, outlook
         return outlook
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
+from cpe_opt.algorithms.race.claims import Claim
 from cpe_opt.algorithms.race.outlook import Outlook
 from cpe_solvers.arrays import OPEN, Face, Mask, Vector
 from cpe_solvers.oracle import Oracle
@@ -17,17 +17,6 @@ from cpe_solvers.solver import Decision, Verdict
 
 # The most regions to consult in a round, for settling and for the loss bound each.
 CONSULTED = 3
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """A region that holds the best set. With a favourite, only that set's constraint is known to hold."""
-
-    region: Region
-    favourite: Mask | None = None
-
-    def covers(self, chosen: Mask) -> bool:
-        return self.favourite is None or bool((self.favourite == chosen).all())
 
 
 def on_face(chosen: Mask, fixed: Face) -> bool:
@@ -51,13 +40,7 @@ def settle(
     if not usable or not len(outlook.arms):
         return fixed
     # A test can hardly settle an arm whose challenger at the plain estimates still looks plausible.
-    signs = np.where(outlook.leader, -1.0, 1.0)
-    gains = np.array(
-        [
-            outlook.over_challengers((region.radius + signs * region.centre)[outlook.arms]) + region.slack
-            for region in (claim.region for claim in usable)
-        ]
-    )
+    gains = np.array([outlook.challenger_gains(claim.region) for claim in usable])
     hopeful = gains < 0
     for turn in range(CONSULTED):
         prospects = (hopeful & (fixed[outlook.arms] == OPEN)).sum(axis=1)

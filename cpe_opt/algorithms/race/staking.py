@@ -26,7 +26,7 @@ COUNTED_SHARE, FAVOURITE_SHARE, ENDING_SHARE = 0.03, 0.55, 0.25
 # The leader is backed once it is this likely to be right.
 WORTH_BACKING = 0.3
 # How much the samples must grow before another set is backed, and before the same one is backed again.
-PAUSE, RENEWAL = 1.2, 6.0
+PAUSE, RENEWAL = 1.2, 4.0
 # Stakes on a favourite are this share of the growth-optimal ones, since the gaps are only estimates.
 CAUTION = 0.8
 # Φ(z) is close to the logistic function of this multiple of z.
@@ -56,7 +56,7 @@ class Staking:
         useful = [
             terms.age in recent
             if terms.favourite is None
-            else on_face(terms.favourite, self._outlook.fixed) and self._age < RENEWAL**3 * terms.age
+            else on_face(terms.favourite, self._outlook.fixed) and self._age < RENEWAL**4 * terms.age
             for terms in live
         ]
         return np.array(useful, dtype=bool)
@@ -83,7 +83,7 @@ class Staking:
     def _generation_is_due(self, past: list[Terms]) -> bool:
         last = next((terms for terms in reversed(past) if terms.favourite is None), None)
         # Where the range holds stakes down they never halve, but a smaller face still lowers the charge.
-        if last is None or self._age > RENEWAL * last.age:
+        if last is None or self._age > HORIZON / 2 * last.age:
             return True
         most = self._cap * self._round_error
         return 2 * min(self._aim(last.charge), most) <= min(last.aim, most)
