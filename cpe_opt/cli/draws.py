@@ -29,11 +29,10 @@ def look_up(records: Records, arms: Sequence[Hashable], pools: Items) -> Answers
 
 def draw_with_replacement(records: Records, arms: Sequence[Hashable]) -> Answers:
     """Each trial gets one of its arm's values. Its seed picks it, so resuming changes nothing."""
-    counts = np.ones_like(records.arms) if records.counts is None else records.counts
     # Sorted, so that the order of the file's rows does not change the draws.
     order = np.lexsort((records.values, records.arms))
-    values, ends = records.values[order], counts[order].cumsum()
-    totals = np.bincount(records.arms, counts, len(arms)).astype(np.int64)
+    values, ends = records.values[order], records.repeats[order].cumsum()
+    totals = np.bincount(records.arms, records.repeats, len(arms)).astype(np.int64)
     for missing in np.flatnonzero(totals == 0)[:1]:
         raise Error(f"{records.table.name} has no values for arm {label_text(arms[missing])!r}")
     starts = totals.cumsum() - totals

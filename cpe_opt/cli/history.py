@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cpe_opt.cli.records import Items, Records
-from cpe_solvers.arrays import Vector
+from cpe_solvers.arrays import Integers, Vector
 
 # Values in the order of their measurement are refused as sorted in at most this share of files.
 _FALSE_ALARM = 1e-6
@@ -23,14 +23,14 @@ def as_history(records: Records, arms: Sequence[Hashable], pools: Items | None) 
 
         labels = np.fromiter(arms, object, len(arms))[records.arms]
         return pd.DataFrame({"arm": labels, "value": records.values, "count": records.counts})
-    _refuse_sorted(records, arms)
-    entries = records.by_arm(len(arms))
+    order = np.argsort(records.arms, kind="stable")
+    _refuse_sorted(records, order, arms)
+    entries = np.split(order, np.bincount(records.arms, minlength=len(arms)).cumsum()[:-1])
     return {arm: records.values[own] for arm, own in zip(arms, entries, strict=True) if len(own)}
 
 
-def _refuse_sorted(records: Records, arms: Sequence[Hashable]) -> None:
+def _refuse_sorted(records: Records, order: Integers, arms: Sequence[Hashable]) -> None:
     """A study reads history from the top, so one click on a spreadsheet's Sort would void its certificate."""
-    order = np.argsort(records.arms, kind="stable")
     owners, values = records.arms[order], records.values[order]
     steps = np.diff(values) * (owners[1:] == owners[:-1])
     rises, falls = (

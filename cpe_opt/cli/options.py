@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from cpe_opt.cli.numbers import DecimalMark
+from cpe_opt.cli.rehearsal import require_real
 from cpe_opt.study import Study
 from cpe_solvers.errors import Error
 from cpe_solvers.registry import SOLVER_NAMES
@@ -58,10 +61,12 @@ def failure_policy(given: str | None) -> str | float | None:
         return given
 
 
-def open_for_trials(path: Path) -> Study:
-    """A study whose trials each take one value."""
-    study = Study.open(path)
-    if study.settings.batched:
-        study.close()
-        raise Error(f"{path} was made with batched trials, which only Python can answer")
-    return study
+@contextmanager
+def open_for_trials(path: Path, *, real: bool = True) -> Iterator[Study]:
+    """A study whose trials each take one value: a measured one if `real`, else a replayed one."""
+    with Study.open(path) as study:
+        if study.settings.batched:
+            raise Error(f"{path} was made with batched trials, which only Python can answer")
+        if real:
+            require_real(study)
+        yield study

@@ -15,6 +15,7 @@ from typing import Any, NoReturn, TextIO
 import typer
 
 from cpe_opt.cli.names import printable
+from cpe_opt.cli.rehearsal import Rehearsal, as_shown
 from cpe_opt.report.files import protect_studies
 from cpe_opt.study import Result
 
@@ -58,10 +59,6 @@ def say_json(fields: Any) -> None:
     print(json.dumps(fields, indent=2, allow_nan=False))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """A table of our own text, flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -70,8 +67,10 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def show_result(result: Result, as_json: bool, **more: Any) -> None:
     """`more` adds fields to the JSON."""
+    result = as_shown(result)
     if as_json:
-        say_json(result.to_dict() | {"done": result.study.done} | more)
+        replay = result.origin if isinstance(result, Rehearsal) else None
+        say_json(result.to_dict() | {"done": result.study.done, "replay": replay} | more)
         return
     say(str(result))
     if len(result.best) > _ARMS_PRINTED:

@@ -5,6 +5,7 @@ They are long (`arm,value`, perhaps with `item` or `count`) or wide (`item` and 
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,16 +37,21 @@ class Records:
     counts: Integers | None
 
     @property
+    def repeats(self) -> Integers:
+        """How often each entry was seen."""
+        return np.ones_like(self.arms) if self.counts is None else self.counts
+
+    @property
     def size(self) -> int:
-        return len(self.values) if self.counts is None else int(self.counts.sum())
+        return int(self.repeats.sum())
+
+    @property
+    def checksum(self) -> int:
+        entries = np.array([self.arms, self.values, self.repeats], "<f8")
+        return zlib.crc32(entries[:, np.lexsort(entries)].tobytes())
 
     def error(self, entry: int, cause: str) -> Error:
         return self.table.error(int(self.rows[entry]), cause)
-
-    def by_arm(self, arm_count: int) -> list[Integers]:
-        """Each arm's entries."""
-        order = np.argsort(self.arms, kind="stable")
-        return np.split(order, np.bincount(self.arms, minlength=arm_count).cumsum()[:-1])
 
     def by_item(self, arms: Sequence[Hashable], pools: Items) -> dict[Hashable, dict[Hashable, float]]:
         """Each arm's value on each item of the pools."""
@@ -120,13 +126,7 @@ def _read_long(table: Table, names: Names, decimal: DecimalMark | None) -> Recor
     values = read_full_column(table, "value", decimal)
     rows = np.flatnonzero(arms >= 0)
     counts = _read_counts(table, decimal)[rows] if table.has("count") else None
-    return Records(
-        table,
-        rows,
-        arms[rows],
-        values[rows],
-        counts,
-    )
+    return Records(table, rows, arms[rows], values[rows], counts)
 
 
 def _read_counts(table: Table, decimal: DecimalMark | None) -> Integers:

@@ -101,3 +101,22 @@ def test_init_never_overwrites(cli):
 def test_an_arm_may_be_called_arm(cli):
     cli.best_of(["x86", "arm", "riscv"])
     assert {row["arm"] for row in cli("ask", "s.db").rows} == {"x86", "arm", "riscv"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("", "give --delta, to certify an answer, or a --budget or --max-cost"),
+        ("--budget 9 --bounds 1 0", "--bounds needs low below high"),
+        ("--budget 9 --sigma 0", "--sigma needs a number above 0"),
+        ("--budget 9 --min-round 0", "--min-round must be at least 1"),
+        ("--budget 9 --bounds 0 1 --on-failure 5", "--on-failure: arm 'max_cost': the value 5.0"),
+        (
+            "--budget 9 --delta 0.1 --sigma 1 --algorithm disagreement",
+            "give --bounds LO HI or --sigma S --means-within LO HI",
+        ),
+    ],
+)
+def test_errors_name_options_and_leave_arms_as_they_are(cli, settings, message):
+    arms = cli.write("arms.csv", "arm\nmax_cost\nb\n")
+    assert message in cli.refuses("init", "s.db", "--arms", arms, "--top", 1, "--maximize", *settings.split())

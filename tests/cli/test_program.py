@@ -59,7 +59,7 @@ def test_plan_asks_more_for_less_tolerance(cli, halfway):
 
 
 def test_export_gives_each_arms_estimate(cli, halfway):
-    seen = [float(row["value"]) for row in cli("export", "s.db").rows if row["arm"] == "'=a"]
+    seen = [float(row["replayed"]) for row in cli("export", "s.db").rows if row["arm"] == "'=a"]
     first = cli("export", "s.db", "--estimates").rows[0]
     assert (first["arm"], int(first["samples"])) == ("'=a", len(seen))
     assert float(first["estimate"]) == pytest.approx(sum(seen) / len(seen))
@@ -91,7 +91,8 @@ def test_names_are_never_escapes_or_markup(cli):
     sheet = cli("ask", "s.db")
     rows = [row | {"value": int(row["arm"] != "b")} for row in sheet.rows]
     shown = cli("tell", "s.db", cli.write_rows("f.csv", rows)).out
-    assert "\\x1b[2J[bold]a" in shown
+    assert "\\x1b[2J[bold]a" in sheet.out
+    assert "[2J[bold]a" in shown
     assert "\x1b" not in shown + sheet.out + cli("export", "s.db").out + cli("status", "s.db", "--json").out
 
 

@@ -14,8 +14,8 @@ COUNTED = "arm,value,count\na,0,10\na,0.5,30\na,0.7,0\na,1,60\nb,0,40\nb,1,61\nb
 SCORES = "item,a,b,note\n" + "".join(f"q{i},{i % 2},{int(i % 10 > 0)},x\n" for i in range(60))
 
 
-def values_of(cli, arm, name="s.db"):
-    return [float(row["value"]) for row in cli("export", name).rows if row["arm"] == arm]
+def values_of(cli, arm, name="s.db", column="value"):
+    return [float(row[column]) for row in cli("export", name).rows if row["arm"] == arm]
 
 
 def test_history_keeps_its_order_and_names_what_it_leaves_out(cli):
@@ -74,7 +74,7 @@ def test_replay_draws_in_proportion_and_independently(cli):
     cli.best_of("ab", "--budget", 8000, "--min-round", 4000, "--tolerance", 0, "--bounds", -99, 99)
     outcome = cli("replay", "s.db", cli.write("o.csv", COUNTED), code=3)
     assert "drawn with replacement from the 201 in o.csv" in outcome.out
-    values, chances = values_of(cli, "a"), {0: 0.1, 0.5: 0.3, 1: 0.6}
+    values, chances = values_of(cli, "a", column="replayed"), {0: 0.1, 0.5: 0.3, 1: 0.6}
     pairs = Counter(zip(values[::2], values[1::2], strict=False))
     expected = {(x, y): pairs.total() * chances[x] * chances[y] for x in chances for y in chances}
     assert pairs.keys() == expected.keys()
@@ -89,7 +89,7 @@ def test_a_resumed_replay_draws_the_same_values(cli):
     assert cli.json("replay", "s.db", "o.csv", code=3)["samples"] <= 20
     cli("update", "s.db", "--budget", "inf")
     assert cli.json("replay", "s.db", "o.csv")["certified"]
-    pairs = list(zip(values_of(cli, "a"), values_of(cli, "a", "whole.db"), strict=False))
+    pairs = list(zip(*(values_of(cli, "a", name, "replayed") for name in ("s.db", "whole.db")), strict=False))
     assert len(pairs) > 20
     assert all(resumed == unbroken for resumed, unbroken in pairs)
 
@@ -106,7 +106,7 @@ def test_replay_looks_items_up(cli):
     assert cli.json("replay", "s.db", "scores.csv")["best"] == ["b"]
     rows = [row for row in cli("export", "s.db").rows if row["arm"] == "a"]
     assert len({row["item"] for row in rows}) == len(rows) > 0
-    assert all(float(row["value"]) == int(row["item"][1:]) % 2 for row in rows)
+    assert all(float(row["replayed"]) == int(row["item"][1:]) % 2 for row in rows)
 
 
 def test_a_full_table_of_scores_is_arms_items_and_history_at_once(cli):

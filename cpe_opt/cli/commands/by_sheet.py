@@ -7,9 +7,11 @@ import typer
 
 from cpe_opt.cli import options
 from cpe_opt.cli.options import flag, open_for_trials, option
-from cpe_opt.cli.output import count, csv_output, remark, say, show_result
+from cpe_opt.cli.output import csv_output, remark, say, show_result
+from cpe_opt.cli.rehearsal import require_real
 from cpe_opt.cli.sheets import find_trial, read_sheet, tell_sheet, write_sheet
 from cpe_opt.study import Study
+from cpe_opt.study.wording import counted
 from cpe_solvers.errors import Error
 
 
@@ -40,9 +42,8 @@ def ask(
         if study.done:
             remark("The study has stopped; `cpe-opt status` shows why.")
         elif waiting and not pending:
-            remark(
-                f"{count(len(waiting), 'earlier trial')} still pending; `cpe-opt ask --pending` lists them."
-            )
+            earlier = counted(len(waiting), "earlier trial")
+            remark(f"{earlier} still pending; `cpe-opt ask --pending` lists them.")
 
 
 def tell(
@@ -60,10 +61,9 @@ def tell(
         new = tell_sheet(sheet, study)
         known = len(sheet.values) - new
         if not as_json:
-            extras = [f", {known:,} already known"] * bool(known) + [f", {sheet.blanks:,} blank"] * bool(
-                sheet.blanks
-            )
-            say(f"Took {count(new, 'new value')}{''.join(extras)}.")
+            others = {"already known": known, "blank": sheet.blanks}
+            extras = "".join(f", {number:,} {kind}" for kind, number in others.items() if number)
+            say(f"Took {counted(new, 'new value')}{extras}.")
         show_result(study.result(), as_json, new=new, known=known, blank=sheet.blanks)
 
 
@@ -78,6 +78,7 @@ def fail(
     The study's --on-failure says what follows. To lift a stop, `tell` a value or `update` the study.
     """
     with Study.open(path) as study:
+        require_real(study)
         trials = {given: find_trial(study, given).id for given in ids}
         for given, trial in trials.items():
             if not study.is_pending(trial):

@@ -13,10 +13,12 @@ from cpe_opt.cli import options
 from cpe_opt.cli.arms import ArmsFile
 from cpe_opt.cli.history import as_history
 from cpe_opt.cli.options import WHEN_TO_STOP, flag, option
-from cpe_opt.cli.output import UsageError, count, say, say_json
+from cpe_opt.cli.output import UsageError, say, say_json
 from cpe_opt.cli.records import read_pools, read_records
+from cpe_opt.cli.wording import naming_options
 from cpe_opt.noise import Bounded, Noise, Normal, SubGaussian
 from cpe_opt.study import Study
+from cpe_opt.study.wording import counted
 from cpe_solvers.errors import Error
 
 _SET, _VALUES, _MORE = "What to choose", "The values", "Data and method"
@@ -170,27 +172,33 @@ def init(
     for column, most in map(_read_limit, limit or ()):
         family = family.limit(file.numbers(column), at_most=most)
     noise = _noise(file, bounds, sigma, means_within, normal)
+    prices = None if price is None else file.number_or_column(price, "--price")
     pools = None if items is None else read_pools(items, family.arms)
-    earlier = None if history is None else read_records(history, family.arms, noise, decimal)
-    with Study(
-        family,
-        goal="max" if maximize else "min",
-        noise=noise,
-        delta=delta,
-        tolerance=tolerance,
-        budget=budget,
-        max_cost=max_cost,
-        price=None if price is None else file.number_or_column(price, "--price"),
-        algorithm=algorithm,
-        solver=solver,
-        items=pools,
-        history=None if earlier is None else as_history(earlier, family.arms, pools),
-        min_round=min_round,
-        rounds=rounds,
-        on_failure=options.failure_policy(on_failure),
-        seed=seed,
-        storage=path,
-    ) as study:
+    earlier = None
+    if history is not None:
+        earlier = as_history(read_records(history, family.arms, noise, decimal), family.arms, pools)
+    with (
+        naming_options(),
+        Study(
+            family,
+            goal="max" if maximize else "min",
+            noise=noise,
+            delta=delta,
+            tolerance=tolerance,
+            budget=budget,
+            max_cost=max_cost,
+            price=prices,
+            algorithm=algorithm,
+            solver=solver,
+            items=pools,
+            history=earlier,
+            min_round=min_round,
+            rounds=rounds,
+            on_failure=options.failure_policy(on_failure),
+            seed=seed,
+            storage=path,
+        ) as study,
+    ):
         _announce(study, path, as_json)
 
 
@@ -231,10 +239,14 @@ def _noise(
         return file.number_or_column(ends[0], name), file.number_or_column(ends[1], name)
 
     if bounds is not None:
-        return Bounded(*read_range(bounds, "--bounds"))
+        low, high = read_range(bounds, "--bounds")
+        with naming_options():
+            return Bounded(low, high)
     if sigma is not None:
+        scale = file.number_or_column(sigma, "--sigma")
         means = None if means_within is None else read_range(means_within, "--means-within")
-        return SubGaussian(file.number_or_column(sigma, "--sigma"), means)
+        with naming_options():
+            return SubGaussian(scale, means)
     return Normal() if normal else None
 
 
@@ -243,6 +255,6 @@ def _announce(study: Study, path: Path, as_json: bool) -> None:
     if as_json:
         say_json({"arms": len(study.sets.arms), "history_size": result.history_size, "done": study.done})
         return
-    earlier = f", with {count(result.history_size, 'earlier observation')}" if result.history_size else ""
+    earlier = f", with {counted(result.history_size, 'earlier observation')}" if result.history_size else ""
     say(f"Made {path}: {study.sets!r}{earlier}.")
     say(str(result) if study.done else "Next: `cpe-opt ask` and `tell`, or `run`, or `replay`.")

@@ -8,7 +8,9 @@ from cpe_opt.cli import options
 from cpe_opt.cli.names import sheet_cell
 from cpe_opt.cli.options import flag, option
 from cpe_opt.cli.output import aligned, csv_output, say, say_json, show_result
+from cpe_opt.cli.rehearsal import as_shown, recording_of
 from cpe_opt.cli.sheets import sheet_id, write_csv
+from cpe_opt.cli.wording import naming_options
 from cpe_opt.report import write_html
 from cpe_opt.study import Study
 
@@ -27,7 +29,7 @@ def plan(
     as_json: options.Json = False,
 ) -> None:
     """Estimate how many more samples each tolerance would take."""
-    with Study.open(path) as study:
+    with Study.open(path) as study, naming_options():
         rows = study.plan(tolerance).to_dict("records")
         priced = study.settings.price is not None
     if as_json:
@@ -59,7 +61,7 @@ def update(
 
     Limits are totals, and `inf` removes one. With no option, this lifts a stop for a failure.
     """
-    with Study.open(path) as study:
+    with Study.open(path) as study, naming_options():
         policy = options.failure_policy(on_failure)
         study.update(tolerance=tolerance, budget=budget, max_cost=max_cost, on_failure=policy)
         show_result(study.result(), as_json)
@@ -71,7 +73,7 @@ def report(
 ) -> None:
     """Write a self-contained HTML report, with pictures."""
     with Study.open(path) as study:
-        write_html(study, output, title=path.name)
+        write_html(as_shown(study.result()), output, title=path.name)
     say(f"Wrote {output}.")
 
 
@@ -87,6 +89,8 @@ def export(
     """Write every observation as CSV, fit for another study's --history."""
     with Study.open(path) as study:
         frame = study.result().to_dataframe() if estimates else study.observations()
+        if recording_of(study):  # so that they cannot pass for measurements in a --history
+            frame = frame.rename(columns={"value": "replayed"})
         columns = dict(zip(frame.columns, frame.to_numpy(object, na_value="").T.tolist(), strict=True))
         if "id" in columns:
             columns["id"] = [trial if trial == "" else sheet_id(study, trial) for trial in columns["id"]]

@@ -8,9 +8,10 @@ import typer
 from cpe_opt.cli import options
 from cpe_opt.cli.draws import draw_with_replacement, look_up
 from cpe_opt.cli.options import open_for_trials, option
-from cpe_opt.cli.output import exit_for, say, show_result
+from cpe_opt.cli.output import exit_for, show_result
 from cpe_opt.cli.processes import Command
 from cpe_opt.cli.records import read_records
+from cpe_opt.cli.rehearsal import Recording, mark
 from cpe_opt.study.running.display import display
 
 
@@ -56,26 +57,17 @@ def replay(
 ) -> None:
     """Rehearse a study on recorded values.
 
-    Draws with replacement, so it shows what a study would cost, and is no evidence beyond the file. A study with items looks each one up instead. The values are stored as if measured: make a separate study for the real run.
+    Draws with replacement, so it shows what a study would cost, and is no evidence beyond the file. A study with items looks each one up instead. The study must be new, and takes no measurements afterwards.
     """  # noqa: E501
-    with open_for_trials(path) as study:
-        arms, settings = study.sets.arms, study.settings
-        records = read_records(file, arms, settings.noise, decimal)
-        if settings.items is None:
-            answers = draw_with_replacement(records, arms)
-            how = (
-                f"Values were drawn with replacement from the {records.size:,} in {file}, "
-                "so the verdict is about that file's means, and no evidence about new measurements."
-            )
-        else:
-            answers = look_up(records, arms, settings.items)
-            how = f"Each value was looked up in {file}, and none was used twice."
+    with open_for_trials(path, real=False) as study:
+        arms, pools = study.sets.arms, study.settings.items
+        records = read_records(file, arms, study.settings.noise, decimal)
+        answers = draw_with_replacement(records, arms) if pools is None else look_up(records, arms, pools)
+        mark(study, Recording(records.table.name, records.size, records.checksum))
         with display(study, None) as show_progress:
             while trials := study.ask(reissue=True):
                 study.tell_many(zip([trial.id for trial in trials], answers(trials), strict=True))
                 show_progress()
         result = study.result()
-        show_result(result, as_json, replay=how)
-        if not as_json:
-            say(f"Replay: {how}")
+        show_result(result, as_json)
         exit_for(result)
