@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -19,13 +20,30 @@ PerArm: TypeAlias = float | Mapping[Any, float] | ArrayLike
 LARGEST_VALUE = 1e100
 
 
+def is_labelled(given: Any) -> bool:
+    """Whether this is a mapping or a pandas Series, which are read by label and never by position."""
+    return hasattr(given, "keys")
+
+
+def by_label(given: Any, name: str) -> dict[Hashable, Any]:
+    entries = dict(given)
+    if len(entries) < len(given.keys()):
+        raise Error(f"{name} has more than one entry for {Counter(given.keys()).most_common(1)[0][0]!r}")
+    return entries
+
+
+def in_arm_order(given: Any, arms: Sequence[Hashable], name: str) -> list[Any]:
+    """The entries of something labelled. Other labels are ignored."""
+    entries = by_label(given, name)
+    if missing := [arm for arm in arms if arm not in entries]:
+        raise Error(f"{name} has no number for arm {missing[0]!r}")
+    return [entries[arm] for arm in arms]
+
+
 def per_arm(given: Any, arms: Sequence[Hashable], name: str) -> Vector:
     """Finite numbers in arm order, or an error about the setting called `name`."""
-    if hasattr(given, "keys"):
-        by_arm = dict(given)
-        if missing := [arm for arm in arms if arm not in by_arm]:
-            raise Error(f"{name} has no number for arm {missing[0]!r}")
-        given = [by_arm[arm] for arm in arms]
+    if is_labelled(given):
+        given = in_arm_order(given, arms, name)
     numbers = _numbers(given, name)
     if numbers.shape not in ((), (len(arms),)):
         raise Error(f"{name} needs one number, or one for each of the {len(arms)} arms, not {numbers.size}")
@@ -33,8 +51,10 @@ def per_arm(given: Any, arms: Sequence[Hashable], name: str) -> Vector:
 
 
 def _numbers(given: Any, name: str) -> Vector:
+    if is_labelled(given):
+        given = list(by_label(given, name).values())
     try:
-        numbers = np.asarray(list(dict(given).values()) if hasattr(given, "keys") else given, dtype=float)
+        numbers = np.asarray(given, dtype=float)
     except (TypeError, ValueError) as error:
         raise Error(f"{name} must be a number, or one per arm: {error}") from None
     if (bad := numbers[~(np.abs(numbers) <= LARGEST_VALUE)]).size:

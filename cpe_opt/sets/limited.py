@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cpe_opt.noise import in_arm_order, is_labelled
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.engines.branching import level
 from cpe_opt.sets.engines.decimals import forgiving, read_decimal
@@ -18,6 +19,7 @@ from cpe_solvers.arrays import Face, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.linear import LinearDescription, Rows, stack_rows
+from cpe_solvers.rows import widened
 
 
 class Limited(DecisionSet):
@@ -33,29 +35,17 @@ class Limited(DecisionSet):
         self.at_most = read_decimal(at_most, "at_most")
         costs = np.array(list(self.weights.values()))
         row = forgiving(Rows(csr_array(costs[None]), np.array([-np.inf]), np.array([self.at_most])))
-        self._priced = priced = Priced(parent, costs, float(row.high[0]))
-
-        everything = whole_face(len(costs))
-        if (cheapest := parent.search(-costs, everything)) is None:
-            raise Error("the decision set to be limited has no set")
-        if costs @ cheapest.chosen > priced.limit:
-            chosen = parent.maximize(-costs, everything) if cheapest.excess else cheapest.chosen
-            if (least := costs @ chosen) > priced.limit:
-                raise Error(
-                    f"no set meets the limit of {self.at_most:.15g}: the lowest total is {least:.15g}"
-                )
-
+        self._priced = Priced(parent, costs, float(row.high[0]))
         inherited = parent.linear()
         self._linear = inherited and _with_row(inherited, row)
-        self._engine: Priced | Program | Knapsack = priced
-        if inherited is None or self._linear is None:
-            return
-        if not parent.is_matroid:
+        self._engine: Priced | Program | Knapsack = self._priced
+        if inherited and self._linear and not parent.is_matroid:
             self._engine = Program(self._linear, len(costs))
-        elif _is_quotas(inherited, len(costs)):
+        elif inherited and self._linear and _is_quotas(inherited, len(costs)):
             group, quotas = inherited.rows.matrix.tocsc().indices, inherited.rows.high
             program = Program(self._linear, len(costs))
-            self._engine = Knapsack(priced, group.astype(np.int64), quotas.astype(np.int64), program)
+            self._engine = Knapsack(self._priced, group.astype(np.int64), quotas.astype(np.int64), program)
+        self._require_a_set()
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
         return self._engine.maximize(level(weights, fixed, self.common_size()), fixed)
@@ -88,25 +78,29 @@ class Limited(DecisionSet):
     def _log_set_bound(self, fixed: Face) -> Vector:
         return self.parent.log_set_counts(fixed)
 
+    def _require_a_set(self) -> None:
+        priced, count = self._priced, len(self.arms)
+        if (cheapest := priced.cheapest()) is None:
+            raise Error("the decision set to be limited has no set")
+        if (least := priced.costs @ cheapest.chosen) <= priced.limit:
+            return
+        if (self._engine if cheapest.excess else priced).search(np.zeros(count), whole_face(count)) is None:
+            raise Error(
+                f"no set meets the limit of {self.at_most:.15g}: the lowest total found is {least:.15g}"
+            )
+
 
 def _read_weights(weights: Any, parent: DecisionSet) -> dict[Hashable, float]:
     """In arm order. Weights of other labels are ignored, so that one price list serves many sets."""
-    if not hasattr(weights, "items"):
+    if not is_labelled(weights):
         raise Error(f"weights must be a mapping from arm to number, not a {type(weights).__name__}")
-    given = dict(weights.items())
-    if missing := [arm for arm in parent.arms if arm not in given]:
-        raise Error(f"the limit has no weight for arm {missing[0]!r}")
-    return {arm: read_decimal(given[arm], f"the weight of arm {arm!r}") for arm in parent.arms}
+    given = zip(parent.arms, in_arm_order(weights, parent.arms, "the limit"), strict=True)
+    return {arm: read_decimal(weight, f"the weight of arm {arm!r}") for arm, weight in given}
 
 
 def _with_row(description: LinearDescription, row: Rows) -> LinearDescription:
-    from scipy.sparse import csr_array
-
-    entries = row.matrix.data, row.matrix.indices, row.matrix.indptr
-    matrix = csr_array(entries, shape=(1, len(description.low)))
-    return replace(
-        description, rows=stack_rows([description.rows, replace(row, matrix=matrix)]), is_hull=False
-    )
+    rows = stack_rows([description.rows, widened(row, len(description.low))])
+    return replace(description, rows=rows, is_hull=False)
 
 
 def _is_quotas(description: LinearDescription, arm_count: int) -> bool:

@@ -144,8 +144,8 @@ def test_a_limit_is_no_matroid_and_has_new_neighbours():
 @pytest.mark.parametrize(
     ("weights", "at_most", "cause"),
     [
-        ({"a": 2, "b": 3}, 1, "no set meets the limit of 1: the lowest total is 2"),
-        ({"a": 2}, 5, "no weight for arm 'b'"),
+        ({"a": 2, "b": 3}, 1, "no set meets the limit of 1: the lowest total found is 2"),
+        ({"a": 2}, 5, "no number for arm 'b'"),
         ({"a": 2, "b": float("nan")}, 5, "weight of arm 'b'"),
         ({"a": 2, "b": "3"}, 5, "weight of arm 'b'"),
         ([2, 3], 5, "mapping"),

@@ -123,3 +123,12 @@ def test_longest_path_beyond_listing():
 def test_bad_input(arguments, cause):
     with pytest.raises(cpe.Error, match=cause):
         cpe.Path(*arguments)
+
+
+def test_long_detours_are_counted_where_many_ways_merge():
+    """From a straight road of 33 edges, 1,024 detours of 33 edges meet only at the target."""
+    road = itertools.pairwise(["s", *range(32), "t"])
+    approach = itertools.pairwise(["s", *(("approach", i) for i in range(21)), ("fan", 1)])
+    fan = [(("fan", node // 2), ("fan", node)) for node in range(2, 2048)]
+    sets = cpe.Path([*road, *approach, *fan, *((("fan", leaf), "t") for leaf in range(1024, 2048))], "s", "t")
+    assert np.exp(sets.log_neighbour_counts(whole_face(len(sets.arms)))[66]) == pytest.approx(1024)

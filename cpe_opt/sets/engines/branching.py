@@ -29,7 +29,7 @@ class Box:
     low: Vector
     high: Vector
 
-    def fix(self, columns: int | Integers, values: float | Mask) -> Box:
+    def fix(self, columns: int | Integers, values: float | Mask | Vector) -> Box:
         low, high = self.low.copy(), self.high.copy()
         low[columns] = high[columns] = values
         return Box(low, high)

@@ -58,8 +58,7 @@ class Knapsack:
     ) -> Answer | None:
         if np.count_nonzero(fixed == OPEN) <= WHOLE:
             return ask(self._whole(fixed), weights)
-        priced = self._priced
-        search = PricedSearch(priced.parent, priced.costs, priced.limit, weights, fixed)
+        search = PricedSearch(self._priced, weights, fixed)
         search.run(1)
         if search.best is None:
             return None
@@ -75,9 +74,8 @@ class Knapsack:
                 core[order[:size]] = fixed[order[:size]]
                 if (found := ask(self._fronts(core), weights)) is not None:
                     total = search.weights @ found.chosen
-                    lead = total - flipped[order[size:]].max(
-                        initial=-np.inf
-                    )  # over the sets outside the core
+                    # Over the sets outside the core.
+                    lead = total - flipped[order[size:]].max(initial=-np.inf)
                     reach = np.where(fixed == OPEN, np.where(found.chosen, without, within), -np.inf)
                     answer = widen(found, lead, total - reach)
                     if is_exact(answer, weights, fixed):

@@ -7,9 +7,9 @@ import numpy as np
 from cpe_opt.sets.engines.branching import Box, Relaxed, Search, require_exact
 from cpe_opt.sets.engines.table import SetTable
 from cpe_opt.sets.faces import per_face
-from cpe_solvers.arrays import OPEN, Face, Mask, Vector
+from cpe_solvers.arrays import OPEN, OUT, Face, Mask, Vector, whole_face
 from cpe_solvers.family import Family, Margins, Optimum
-from cpe_solvers.rounding import relative_error
+from cpe_solvers.rounding import relative_error, rounding_allowance
 
 NODES, THOROUGH_NODES = 500, 100_000
 MOST_LISTED = 1_024
@@ -21,6 +21,15 @@ class Priced:
 
     def __init__(self, parent: Family, costs: Vector, limit: float) -> None:
         self.parent, self.costs, self.limit = parent, costs, limit
+        # Arms that break the limit even beside every negative cost. Such a cost would drown all the others.
+        refunds = float(costs.clip(max=0).sum())
+        doubt = relative_error(len(costs)) * (abs(limit) - refunds)
+        self.barred = costs > max(limit - refunds + doubt, 0)
+
+    def cheapest(self) -> Optimum | None:
+        """The parent's cheapest set, as far as it can tell. It need not be within the limit."""
+        face = np.where(self.barred, OUT, OPEN).astype(np.int8)
+        return self.parent.search(-self.costs, face) or self.parent.search(-self.costs, whole_face(len(face)))
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
         return require_exact(self._run(weights, fixed, THOROUGH_NODES).optimum(), weights, fixed)
@@ -41,7 +50,7 @@ class Priced:
         return sets if len(sets) <= limit else None
 
     def _run(self, weights: Vector, fixed: Face, nodes: int) -> PricedSearch:
-        search = PricedSearch(self.parent, self.costs, self.limit, weights, fixed)
+        search = PricedSearch(self, weights, fixed)
         search.run(nodes)
         return search
 
@@ -54,9 +63,10 @@ class Priced:
 class PricedSearch(Search):
     """For every price p >= 0, a set within the limit totals at most p·limit + max ⟨weights − p·costs, v⟩."""
 
-    def __init__(self, parent: Family, costs: Vector, limit: float, weights: Vector, fixed: Face) -> None:
-        super().__init__(weights, fixed, Box(np.zeros(len(fixed)), np.ones(len(fixed))))
-        self._parent, self._costs, self._limit = parent, costs, limit
+    def __init__(self, priced: Priced, weights: Vector, fixed: Face) -> None:
+        super().__init__(weights, fixed, Box(np.zeros(len(fixed)), np.where(priced.barred, 0.0, 1.0)))
+        parent, costs = priced.parent, priced.costs
+        self._parent, self._costs, self._limit = parent, costs, priced.limit
         self._shaved = costs - relative_error(parent.common_size() or len(costs)) * np.abs(costs)
 
     def relax(self, box: Box) -> Relaxed | None:
@@ -71,7 +81,7 @@ class PricedSearch(Search):
             if (thrifty := parent.search(-costs, face)) is None:
                 return None
             cheap = thrifty.chosen
-            if costs @ cheap - thrifty.excess > self._limit:
+            if costs @ cheap - thrifty.excess - rounding_allowance(costs, face) > self._limit:
                 return None
         found = cheap if self._fits(cheap) else None
 
@@ -81,7 +91,7 @@ class PricedSearch(Search):
             trial = max(weights @ change, 0.0) / max(costs @ change, np.finfo(float).tiny)
             if (best := parent.search(self._priced(trial), face)) is None:
                 break
-            if (value := self._value(best.chosen, trial) + best.excess) < bound:
+            if (value := self._ceiling(best.chosen, trial, face) + best.excess) < bound:
                 bound, price = value, trial
             settled = self._value(best.chosen, trial) <= max(
                 self._value(dear, trial), self._value(cheap, trial)
@@ -98,7 +108,7 @@ class PricedSearch(Search):
             margins = parent.margins(self._priced(price), face)
             if margins is None:
                 return np.full(len(face), bound), np.full(len(face), bound)
-            flipped = np.minimum(self._value(margins.chosen, price) - margins.loss, bound)
+            flipped = np.minimum(self._ceiling(margins.chosen, price, face) - margins.loss, bound)
             return np.where(margins.chosen, flipped, bound), np.where(margins.chosen, bound, flipped)
 
         if not is_open.any():
@@ -113,6 +123,10 @@ class PricedSearch(Search):
     def _priced(self, price: float) -> Vector:
         """The weights less the costs at this price, raised by what the parent's sums of those can lose."""
         return self.weights - price * self._shaved
+
+    def _ceiling(self, best: Mask, price: float, face: Face) -> float:
+        """The Lagrangian at the parent's best set, which is the best only up to the rounding of the costs."""
+        return self._value(best, price) + price * rounding_allowance(self._costs, face)
 
     def _value(self, chosen: Mask, price: float) -> float:
         """The Lagrangian at a set."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from cpe_opt.sets.engines.branching import Box, Relaxed, Search, require_exact
 from cpe_opt.sets.engines.enumeration import list_solutions
+from cpe_opt.sets.engines.propagation import Propagation
 from cpe_opt.sets.engines.relaxation import Relaxation
 from cpe_opt.sets.engines.table import SetTable
 from cpe_opt.sets.faces import per_face
@@ -39,6 +40,8 @@ class Program:
         # Its rows alone say which whole points in a finite box are sets.
         finite = np.isfinite(description.low).all() and np.isfinite(description.high).all()
         self.is_plain = bool(all_whole and finite and description.lazy_cuts is None)
+        self.box = Box(description.low, description.high)
+        self.implied = self.box if finite else self._propagation.narrow(self.box)
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
         return require_exact(self.search(weights, fixed, effort=THOROUGH), weights, fixed)
@@ -74,6 +77,17 @@ class Program:
         within = (self.rows.low - leeway <= totals) & (totals <= self.rows.high + leeway)
         return bool(within.all()) and (separate is None or separate(point) is None)
 
+    def refutes(self, point: Vector) -> bool:
+        """Whether the rows, one at a time, leave the continuous columns no values beside these whole ones."""
+        if self.all_whole:
+            return False
+        left = self._propagation.narrow(self.box.fix(np.flatnonzero(self.whole), point[self.whole]))
+        return bool((left.low > left.high).any())
+
+    @cached_property
+    def _propagation(self) -> Propagation:
+        return Propagation(self.rows)
+
     @cached_property
     def rounded_rows(self) -> Rows:
         return whole_rows(self.description.rows, self.description.low, self.description.high, CpSat.bits)
@@ -87,12 +101,12 @@ class Program:
 class _LinearSearch(Search):
     def __init__(self, program: Program, weights: Vector, fixed: Face, start: Mask | None) -> None:
         description = program.description
-        super().__init__(weights, fixed, Box(description.low, description.high))
+        super().__init__(weights, fixed, program.box)
         self._program = program
         self._scale = math.ldexp(1.0, math.frexp(np.abs(self.weights).max())[1])
         self._objective = np.zeros(len(description.low))
         self._objective[: len(weights)] = self.weights / self._scale
-        self._relaxation = Relaxation(self._objective, program.rows, description.lazy_cuts)
+        self._relaxation = Relaxation(self._objective, program.rows, program.implied, description.lazy_cuts)
         if start is not None:
             self.offer(start)
 
@@ -116,12 +130,13 @@ class _LinearSearch(Search):
         column = int(np.argmax(doubt))
 
         found = None
-        if doubt[column] < 1e-6 and program.admits(rounded):
-            found = rounded[:arms] > 0.5
-        elif not free.any() and not program.whole.all():  # only the LP can judge the continuous columns
-            if best is None:
-                raise Error("the LP solver failed on these constraints; check the sizes of their numbers")
-            found = rounded[:arms] > 0.5
+        if doubt[column] < 1e-6 and not program.refutes(rounded):
+            if program.admits(rounded):
+                found = rounded[:arms] > 0.5
+            elif not free.any() and not program.all_whole:  # only the LP can judge the continuous columns
+                if best is None:
+                    raise Error("the LP solver failed on these constraints; check the sizes of their numbers")
+                found = rounded[:arms] > 0.5
         if found is not None and not free[:arms].any():
             bound = float(self.weights @ found)
 

@@ -11,17 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cpe_opt.sets.engines.balancing import balance
 from cpe_opt.sets.engines.branching import Box
-from cpe_solvers.arrays import Vector
+from cpe_solvers.arrays import Mask, Vector
 from cpe_solvers.backends.base import Backend, Model, Status
 from cpe_solvers.backends.glop import Glop
 from cpe_solvers.linear import Rows, stack_rows
-from cpe_solvers.rounding import EPSILON
+from cpe_solvers.rounding import EPSILON, relative_error
 
 CUT_ROUNDS = 50
-# On a column without a bound, a reduced cost below this has to be taken for zero.
-_DUST = 1e-9
-_FAR = 1e200  # stands in for infinity, which would turn products into NaN
+# What a column without a bound of its own may add to a bound, before its price is made exactly zero instead.
+_SPILL = 1e-13
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +35,15 @@ class Bound:
 
 
 class Relaxation:
-    """Maximises one objective over many boxes. It starts cold, so that no answer depends on earlier ones."""
+    """Maximises one objective over many boxes. It starts cold, so that no answer depends on earlier ones.
+
+    `implied` holds every point that meets the rows. Columns that a box leaves unbounded have no objective.
+    """
 
     def __init__(
-        self, objective: Vector, rows: Rows, separate: Callable[[Vector], Rows | None] | None
+        self, objective: Vector, rows: Rows, implied: Box, separate: Callable[[Vector], Rows | None] | None
     ) -> None:
+        self._implied = np.array([implied.low, implied.high])
         self._model = Model(objective, [rows], objective, objective, np.zeros(len(objective), bool))
         self._separate, self._solver = separate, Glop().session()
         self._use(rows)
@@ -81,18 +85,38 @@ class Relaxation:
 
     def _bound(self, objective: Vector, box: Box, duals: Vector | None) -> Bound:
         """The Lagrangian bound, rounded up. Any duals give a true one."""
-        rows = self._rows
-        duals = np.zeros(len(rows.low)) if duals is None else duals
-        sides = np.where(duals > 0, rows.high, rows.low)
-        finite = np.isfinite(sides)
-        duals, sides = duals * finite, np.where(finite, sides, 0.0)
-        prices = objective - self._transposed @ duals
-        doubt = 4 * EPSILON * (self._magnitudes @ np.abs(duals))
+        duals, sides = self._usable(np.zeros(len(self._rows.low)) if duals is None else duals)
         ends = np.array([box.low, box.high])
         if (unbounded := np.isinf(ends)).any():
-            ends[unbounded] = np.sign(ends[unbounded]) * _FAR
-            ends[unbounded & (np.abs(prices) < _DUST + doubt)] = 0
+            ends[unbounded] = self._implied[unbounded]
+            duals, balanced = self._repair(duals, ends, unbounded)
+            duals, sides = self._usable(duals)
+            # No price leads towards an infinite end now, so the other end is the better, if there is one.
+            ends = np.where(np.isinf(ends), ends[::-1], ends)
+            ends[np.isinf(ends) | balanced] = 0
+        prices = objective - self._transposed @ duals
+        doubt = 4 * EPSILON * (self._magnitudes @ np.abs(duals))
         terms = prices * ends + doubt * np.abs(ends)
         best = terms.max(axis=0)
         value = duals @ sides + 4 * EPSILON * (np.abs(duals) @ np.abs(sides)) + best.sum()
-        return Bound(float(value) if value < _FAR**0.5 else np.inf, *(best - terms))
+        return Bound(float(value), *(best - terms))
+
+    def _usable(self, duals: Vector) -> tuple[Vector, Vector]:
+        """The duals whose sign belongs to a finite side of their row, and those sides."""
+        sides = np.where(duals > 0, self._rows.high, self._rows.low)
+        finite = np.isfinite(sides)
+        return duals * finite, np.where(finite, sides, 0.0)
+
+    def _repair(self, duals: Vector, ends: Vector, unbounded: Mask) -> tuple[Vector, Mask]:
+        """Nearby duals under which no column gains by going far, and the columns that they price at 0."""
+        harmless = _SPILL / np.maximum(np.abs(ends), _SPILL)
+        balanced = np.zeros(ends.shape[1], bool)
+        while True:  # each pass balances another column or drops another dual
+            usable = self._usable(duals)[0]
+            prices = -(self._transposed @ usable)
+            doubt = relative_error(len(usable)) * (self._magnitudes @ np.abs(usable))
+            gaining = (unbounded & (np.array([-prices, prices]) + doubt > harmless)).any(axis=0)
+            if not (gaining & ~balanced).any() and (usable == duals).all():
+                return duals, balanced
+            balanced |= gaining
+            duals = balance(self._transposed.tocsr(), balanced, usable)

@@ -46,10 +46,12 @@ def log_detours(paths: AcyclicPaths) -> Vector:
         walks.append(walks[-1] @ step)
     short = np.sort(_short_detours(walks), axis=0)[-most_forks:].sum(axis=0)
 
-    # A longer way is a counted one and then some more arcs, each with at most the widest choice.
-    known, widest = len(walks), math.log(step.sum(axis=1).max())
+    # A longer way is a counted one and then more arcs, each one of those that enter a node. It is also some
+    # arcs, each one of those that leave a node, and then a counted way from the next fork, of any length.
+    known, (entering, leaving) = len(walks), (math.log(step.sum(axis=axis).max()) for axis in (0, 1))
     ways = counts.log_of([0, *(walk.data.max(initial=0) for walk in walks)])
-    ways = np.append(ways, ways[-1] + widest * np.arange(1, longest - known + 1))
+    more = np.arange(1, longest - known + 1)
+    ways = np.append(ways, np.minimum(ways[-1] + entering * more, ways.max() + leaving * more))
     long = np.full(2 * longest + 1, -np.inf)
     if shortest == longest:  # then a detour is as long as the stretch that it replaces
         long[2 * known + 2 :: 2] = ways[known + 1 :]

@@ -1,0 +1,101 @@
+"""Bounds must hold where floating point cannot tell a small number from zero."""
+
+from fractions import Fraction
+from itertools import permutations, product
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+import cpe_opt as cpe
+from cpe_opt.sets.engines import balancing, lagrangian
+from cpe_opt.sets.engines.branching import Box
+from cpe_opt.sets.engines.propagation import Propagation
+from cpe_opt.sets.engines.relaxation import Relaxation
+from cpe_solvers.arrays import whole_face
+from cpe_solvers.linear import Rows
+from tests.sets import brute_force as brute
+
+POSITIVE, FREE = (0, None, False), (None, None, False)
+
+
+def best_of(sets, weights):
+    found = sets.search(np.array(weights, float), whole_face(len(weights)))
+    return np.flatnonzero(found.chosen).tolist()
+
+
+@pytest.mark.parametrize("slacks", ["t", "tu"], ids=["bounded by the row", "unbounded"])
+def test_a_tiny_price_on_an_unbounded_column_counts(slacks):
+    row = {0: 9e6, 1: 3e6, 2: -5e6, 3: -4e6, "t": 1}
+    rules = [(row, 2e6, 2e6), ({0: 1, 4: 1}, 1, 1)]
+    if "u" in slacks:  # then only t − u is bounded
+        rules = [(row | {"u": -1}, 2e6, 2e6), ({"t": 1, "u": -1}, 0, None), rules[1]]
+    sets = cpe.BinaryProgram(range(5), rules, dict.fromkeys(slacks, POSITIVE))
+    family = [frozenset(np.flatnonzero(x).tolist()) for x in product((0, 1), repeat=5)]
+    family = [s for s in family if len(s & {0, 4}) == 1 and sum(row.get(a, 0) for a in s) <= 2e6]
+    matrix, rng = brute.as_matrix(sets, family), np.random.default_rng(0)
+    for _ in range(30):
+        weights = np.array([1e8, -7, -1, 2, 1e8]) + rng.normal(size=5) / 10
+        found = sets.search(weights, whole_face(5))
+        assert (matrix @ weights).max() <= weights @ found.chosen + found.excess + 1e-5
+
+
+def test_any_duals_give_a_true_bound_beside_an_unbounded_column():
+    """x <= 1e-12 · t admits x = 1, so the bound is at least 1, whatever the solver proposes."""
+    rows = Rows(csr_array([[1.0, -1e-12]]), np.array([-np.inf]), np.zeros(1))
+    box, objective = Box(np.zeros(2), np.array([1, np.inf])), np.array([1.0, 0])
+    assert Relaxation(objective, rows, box, None)._bound(objective, box, np.ones(1)).value == 1
+
+
+@pytest.mark.parametrize("position", [POSITIVE, FREE])
+def test_orderings_with_unbounded_positions_are_solved_exactly(position):
+    """Miller–Tucker–Zemlin tours. No row bounds a position, so the duals must cancel exactly."""
+    arcs = list(permutations(range(5), 2))
+    rules = [({a: 1 for a in arcs if a[end] == city}, 1, 1) for city in range(5) for end in (0, 1)]
+    rules += [({(i, j): 5.3, i: 1.1, j: -1.1}, None, 4.2) for i, j in arcs if i and j]
+    sets = cpe.BinaryProgram(arcs, rules, dict.fromkeys(range(1, 5), position))
+    tours = [frozenset(zip((0, *rest), (*rest, 0), strict=True)) for rest in permutations(range(1, 5))]
+    brute.fuzz(sets, tours, np.random.default_rng(0), 3)
+    weights = np.random.default_rng(1).normal(size=20)
+    best = (brute.as_matrix(sets, tours) @ weights).max()
+    assert weights @ sets.maximize(weights, whole_face(20)) == pytest.approx(best)
+
+
+def test_balanced_duals_are_the_rounding_of_an_exact_solution(monkeypatch):
+    by_column = csr_array([[3.0, -1, 0, 5], [0, 1, -7, 0], [1, 1, 1, 1]])
+    columns, duals = np.array([True, True, False]), np.array([1 / 3 + 1e-9, 1, 1 / 7, 0])
+    balanced = balancing.balance(by_column, columns, duals)
+    assert balanced == pytest.approx(duals, abs=1e-8)
+    assert any(
+        [float(Fraction(y) * scale / step) for step in (3, 1, 7)] == balanced[:3].tolist()
+        for y, scale in zip(balanced[:3], (3, 1, 7), strict=True)
+    )
+    monkeypatch.setattr(balancing, "MOST_PRODUCTS", 0)
+    assert not balancing.balance(by_column, np.ones(3, bool), duals).any()
+
+
+def test_bounds_pass_along_a_chain_of_rows():
+    rows = Rows(csr_array([[-3.0, 1, 0, 0], [0, -2, 1, 0], [0, 0, 1, -1]]), np.full(3, -np.inf), np.zeros(3))
+    box = Propagation(rows).narrow(Box(np.zeros(4), np.array([1, np.inf, np.inf, np.inf])))
+    assert box.high == pytest.approx([1, 3, 6, np.inf])
+    assert (box.high >= [1, 3, 6, np.inf]).all()
+
+
+def test_a_continuous_slack_does_not_hide_a_small_violation():
+    sets = cpe.BinaryProgram(range(2), [({0: 1e11, 1: 1, "t": 1}, 1e11, 1e11)], {"t": POSITIVE})
+    assert best_of(sets, [2, 1]) == [0]
+
+
+@pytest.mark.parametrize("refund", [0, -1], ids=["never fits", "may fit"])
+@pytest.mark.parametrize("huge", [1e12, 1e15, 1e16, 1e18])
+def test_a_huge_cost_hides_no_set_within_the_limit(huge, refund, monkeypatch):
+    monkeypatch.setattr(lagrangian.Priced, "list_sets", lambda *_: None)
+    rules = [({0: 2, 1: 5, 2: 1, 3: 4, "t": -1}, 2, 2), ({4: 1}, 0, 0)]
+    costs = {0: 5, 1: 6, 2: huge, 3: 4, 4: refund * huge}
+    sets = cpe.BinaryProgram(range(5), rules, {"t": POSITIVE}).limit(costs, at_most=5)
+    assert best_of(sets, [-3, 0, 5, -1, 0]) == [3]
+
+
+def test_a_huge_cost_does_not_make_a_limit_look_impossible():
+    parent = cpe.BinaryProgram(range(4), [({0: 2, 1: 3, 2: 2, 3: 2, "t": -1}, 4, 4)], {"t": (0, 30, True)})
+    assert best_of(parent.limit({0: 9, 1: 1e15, 2: 5, 3: 6}, at_most=14), [3, 9, 1, 2]) == [0, 2]
