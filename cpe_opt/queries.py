@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cpe_opt.noise import by_label, is_labelled
 from cpe_opt.sets.base import DecisionSet
 from cpe_solvers.arrays import IN, OPEN, OUT, Face, Mask, Vector, whole_face
 from cpe_solvers.checks import require_amount
@@ -66,6 +67,7 @@ def disagreement(
     """For each arm, whether some set of the region's version space differs from the leader on it.
 
     `centre` and `radius` are in arm order, or map each arm to a number; `radius` may be one number.
+    A pandas Series is read as a mapping.
     `fixed` maps arms to True (in) or False (out), or is an array of 1 (in), 0 (out) and -1 (open).
     Only NO is a promise. Fixed arms are NO.
     """
@@ -171,24 +173,12 @@ def _named(solvers: Iterable[str | Solver] | Mapping[str, str | Solver]) -> dict
     return tests
 
 
-def _require_known(sets: DecisionSet, name: str, given: Iterable[Hashable]) -> None:
-    known = set(sets.arms)
-    if strangers := [arm for arm in given if arm not in known]:
-        raise Error(f"{name} names {strangers[0]!r}, which is not an arm")
-
-
 def _face(sets: DecisionSet, fixed: ArrayLike | Mapping[Any, bool] | None) -> Face:
     if fixed is None:
         return whole_face(len(sets.arms))
-    if isinstance(fixed, Mapping):
-        _require_known(sets, "fixed", fixed)
-        for arm, value in fixed.items():
-            if value not in (True, False):
-                raise Error(f"fixed must map arm {arm!r} to True or False, not {value!r}")
-        return np.array([fixed.get(arm, OPEN) for arm in sets.arms], dtype=np.int8)
-    face = _array(sets, "fixed", fixed)
+    face = _array(sets, "fixed", fixed, OPEN)
     if not np.isin(face, (OPEN, OUT, IN)).all():
-        raise Error("fixed must hold only 1 (in), 0 (out) and -1 (open)")
+        raise Error("fixed must hold only 1 or True (in), 0 or False (out) and -1 (open)")
     return face.astype(np.int8)
 
 
@@ -196,10 +186,7 @@ def _numbers(
     sets: DecisionSet, face: Face, name: str, given: ArrayLike | Mapping[Any, float], least: float
 ) -> Vector:
     """One number for each open arm, and 0 for each fixed one, which needs none."""
-    if isinstance(given, Mapping):
-        _require_known(sets, name, given)
-        given = [given.get(arm, np.nan) for arm in sets.arms]
-    values = np.where(face == OPEN, _array(sets, name, given), 0.0)
+    values = np.where(face == OPEN, _array(sets, name, given, np.nan), 0.0)
     if len(bad := np.flatnonzero(~((values >= least) & (values <= _LARGEST)))):
         raise Error(
             f"{name} needs a number from {least:g} to {_LARGEST:g} for arm {sets.arms[bad[0]]!r}, "
@@ -208,7 +195,13 @@ def _numbers(
     return values
 
 
-def _array(sets: DecisionSet, name: str, given: ArrayLike) -> Vector:
+def _array(sets: DecisionSet, name: str, given: Any, default: float) -> Vector:
+    """In arm order, with `default` for the arms that a mapping leaves out."""
+    if is_labelled(given):
+        entries = by_label(given, name)
+        given = [entries.pop(arm, default) for arm in sets.arms]
+        if entries:
+            raise Error(f"{name} names {next(iter(entries))!r}, which is not an arm")
     try:
         values = np.asarray(given, dtype=np.float64)
     except (TypeError, ValueError) as error:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cpe_opt.sets.labels import read_arms, read_items
+from cpe_opt.sets.labels import is_missing, read_arms, read_items
 from cpe_solvers.arrays import Integers
 from cpe_solvers.errors import Error
 
@@ -16,17 +16,21 @@ Pair: TypeAlias = tuple[Hashable, Hashable]
 Edges: TypeAlias = Iterable[Any] | Mapping[Any, Any]
 
 
-def is_graph(edges: Any) -> bool:
-    """Whether this is a NetworkX graph, without importing NetworkX."""
-    return hasattr(edges, "is_multigraph") and hasattr(edges, "edges")
+def graph_of(edges: Any) -> Any:
+    """The NetworkX graph that was given, itself or as `graph.edges`. None for edges of any other kind."""
+    if hasattr(edges, "is_multigraph") and hasattr(edges, "edges"):
+        return edges
+    if not type(edges).__module__.startswith("networkx."):
+        return None
+    if isinstance(edges, Mapping) and hasattr(edges, "_graph"):
+        return edges._graph
+    raise Error(f"pass the NetworkX graph or a subgraph itself, not its {type(edges).__name__}")
 
 
 def read_edges(edges: Any) -> dict[Hashable, Pair]:
     """Each edge's two nodes by its label. An edge of a multigraph is labelled `(u, v, key)`."""
-    if is_graph(edges):
-        edges = edges.edges
-    if isinstance(edges, Mapping) and callable(edges):  # a graph's edge view, which maps to attributes
-        edges = {edge: edge[:2] for edge in edges}
+    if (graph := graph_of(edges)) is not None:
+        edges = {edge: edge[:2] for edge in graph.edges}
     if isinstance(edges, Mapping):
         return dict(zip(read_arms(edges, "edges"), map(_read_pair, edges.values()), strict=True))
     pairs = [_read_pair(pair) for pair in read_items(edges, "edges")]
@@ -47,10 +51,12 @@ def number_nodes(nodes: Iterable[Hashable]) -> tuple[Integers, list[Hashable]]:
 
 
 def _read_pair(pair: Any) -> Pair:
-    nodes = read_items(pair, "an edge")
+    nodes = [] if isinstance(pair, Mapping) else read_items(pair, "an edge")
     try:
         first, second = nodes
         hash((first, second))
     except (TypeError, ValueError):
         raise Error(f"an edge must be a pair of hashable nodes, not {pair!r}") from None
+    if is_missing(first) or is_missing(second):
+        raise Error(f"the edge {(first, second)!r} lacks a node")
     return first, second

@@ -11,7 +11,7 @@ from cpe_opt.sets import constraints, counts
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.engines.table import SetTable
 from cpe_opt.sets.faces import per_face
-from cpe_opt.sets.labels import check_size, read_arms, read_items
+from cpe_opt.sets.labels import check_size, read_items, read_members
 from cpe_solvers.arrays import OPEN, Face, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins
@@ -29,7 +29,7 @@ class Explicit(DecisionSet):
 
     def __init__(self, sets: Iterable[Iterable[Hashable]]) -> None:
         listed = read_items(sets.values() if isinstance(sets, Mapping) else sets, "sets")
-        members = [read_arms(arms, "arms of a set", may_be_empty=True) for arms in listed]
+        members = [read_members(arms, "arms of a set", may_be_empty=True) for arms in listed]
         self.sets = tuple({frozenset(arms): arms for arms in members}.values())
         self.arms = tuple(dict.fromkeys(chain.from_iterable(self.sets)))
         if not self.arms:

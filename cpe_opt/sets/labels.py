@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,6 +18,8 @@ def read_items(items: Any, what: str) -> list[Any]:
     """The members of a collection, in an order that is the same in every process."""
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise Error(f"{what} must be a collection such as a list, not {items!r}")
+    if hasattr(items, "columns"):  # it would yield its columns
+        raise Error(f"{what} must be a collection such as a list, not a table; pass a column, or its rows")
     if isinstance(items, set | frozenset):
         return sorted(items, key=_sort_key)
     if isinstance(items, range):
@@ -37,9 +39,20 @@ def read_arms(arms: Any, what: str = "arms", *, may_be_empty: bool = False) -> t
         raise Error(f"{what} must be hashable, like strings or tuples ({error})") from None
     if len(distinct) < len(labels):
         raise Error(f"{Counter(labels).most_common(1)[0][0]!r} appears more than once among the {what}")
-    if any(label != label for label in labels):
+    if any(map(_is_nan, labels)):
         raise Error(f"one of the {what} is NaN, which cannot serve as a label")
     return tuple(labels)
+
+
+def read_members(arms: Any, what: str, *, may_be_empty: bool = False) -> tuple[Hashable, ...]:
+    """The arms of one set. All keys of a mapping would count, even those that it maps to 0."""
+    if isinstance(arms, Mapping):
+        raise Error(f"{what} must be listed, not given as a mapping such as {arms!r:.100}")
+    return read_arms(arms, what, may_be_empty=may_be_empty)
+
+
+def is_missing(label: Hashable) -> bool:
+    return label is None or _is_nan(label)
 
 
 def read_count(value: Any, name: str, least: int = 1) -> int:
@@ -51,6 +64,11 @@ def read_count(value: Any, name: str, least: int = 1) -> int:
 def check_size(count: int, most: int, what: str) -> None:
     if count > most:
         raise Error(f"too many {what}: {count:,}, and the limit is {most:,}")
+
+
+def _is_nan(label: Hashable) -> bool:
+    same: object = label == label
+    return same is not True and same is not np.True_  # pandas' NA gives neither True nor False
 
 
 def _sort_key(label: Any) -> tuple[int, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from cpe_opt.sets import constraints, counts
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.faces import per_face
-from cpe_opt.sets.labels import read_arms, read_items
+from cpe_opt.sets.labels import read_arms, read_items, read_members
 from cpe_solvers.arrays import IN, OUT, Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins
@@ -28,7 +28,7 @@ class OneBlock(DecisionSet):
         listed = read_items(blocks.values() if isinstance(blocks, Mapping) else blocks, "blocks")
         if not listed:
             raise Error("blocks must not be empty")
-        self.blocks = tuple(read_arms(block, "arms of a block") for block in listed)
+        self.blocks = tuple(read_members(block, "arms of a block") for block in listed)
         self.arms = read_arms(chain.from_iterable(self.blocks), "blocks' arms (use Explicit for overlaps)")
         self._sizes = np.array([len(block) for block in self.blocks])
         self._starts = np.cumsum(self._sizes) - self._sizes

@@ -31,9 +31,12 @@ def check_set(
         small_faces(sets, faces, rng) if expected is None else known_faces(sets, expected, faces, rng)
     )
     for face in cases:
-        for weights in face.weights(rng):
-            check_oracle(face, weights)
-            check_margins(face, weights)
+        for kind, weights in face.weights(rng).items():
+            try:
+                check_oracle(face, weights)
+                check_margins(face, weights)
+            except FaultySet as fault:
+                raise FaultySet(f"{fault}. The weights were {kind}") from None
         check_listing(face)
         check_matroid(face, rng)
         check_counts(face, rng)

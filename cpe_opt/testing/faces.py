@@ -49,11 +49,18 @@ class KnownFace:
         self.require(len(matches), f"{source} gave {self.name(chosen)}, which is not a feasible set")
         return int(matches[0])
 
-    def weights(self, rng: np.random.Generator) -> Iterator[Vector]:
-        """Mixed signs, ties, one sign, extreme units, and huge weights that the face makes irrelevant."""
+    def weights(self, rng: np.random.Generator) -> dict[str, Vector]:
+        """Weights to try, each by a description that helps to explain a failure."""
         mixed, ties = rng.normal(size=len(self.fixed)), rng.integers(-1, 2, len(self.fixed)) / 10
-        yield from (mixed, ties, 1e-9 * np.abs(mixed), -1e9 * np.abs(mixed))
-        yield np.where(self.fixed == OPEN, -mixed, 1e18 * mixed)
+        return {
+            "of both signs, near 1": mixed,
+            "full of ties and zeros": ties,
+            "near 1e-9; scale them before a solver with tolerances sees them": 1e-9 * np.abs(mixed),
+            "near -1e9; a bonus that forces a fixed arm must grow with them": -1e9 * np.abs(mixed),
+            "near 1e18 on the fixed arms, which `search` and `margins` must leave out of their sums": (
+                np.where(self.fixed == OPEN, -mixed, 1e18 * mixed)
+            ),
+        }
 
 
 def known_faces(

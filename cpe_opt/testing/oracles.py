@@ -6,7 +6,7 @@ import numpy as np
 
 from cpe_opt.testing.faces import KnownFace
 from cpe_solvers.arrays import OPEN, Vector
-from cpe_solvers.screen import rounding_allowance
+from cpe_solvers.rounding import rounding_allowance
 
 
 def check_oracle(face: KnownFace, weights: Vector) -> None:

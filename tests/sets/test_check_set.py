@@ -60,6 +60,33 @@ def test_an_oracle_may_add_up_the_fixed_arms_too():
     check_set(type("Plain", (AtMostTwo,), {"maximize": by_totals})())
 
 
+def forcing(bonus):
+    """A user's oracle for the best three arms, which forces fixed arms with a bonus."""
+
+    def maximize(self, weights, fixed):
+        forced = weights + np.choose(fixed + 1, [0, -bonus(weights), bonus(weights)])
+        chosen = np.isin(np.arange(7), np.argsort(-forced)[:3])
+        return chosen if on_face(chosen, fixed) else None
+
+    return type("Forcing", (cpe.DecisionSet,), {"arms": range(7), "maximize": maximize})()
+
+
+@pytest.mark.parametrize("bonus", [lambda w: np.inf, lambda w: 2 * np.abs(w).sum() + 1])
+def test_an_oracle_may_force_fixed_arms_with_a_bonus(bonus):
+    check_set(forcing(bonus), subsets(range(7), 3))
+
+
+def test_a_fault_names_the_weights_that_caused_it():
+    def by_totals(self, weights, fixed):
+        sets = AtMostTwo().list_sets(fixed, 99)
+        return Optimum(sets[(sets @ weights).argmax()]) if len(sets) else None
+
+    with pytest.raises(FaultySet, match="1e18 on the fixed arms"):
+        check_set(type("Plain", (AtMostTwo,), {"search": by_totals, "list_sets": AtMostTwo().list_sets})())
+    with pytest.raises(FaultySet, match="bonus that forces a fixed arm must grow"):
+        check_set(forcing(lambda w: 1e6))
+
+
 def test_the_expected_family_reveals_missing_sets():
     with pytest.raises(FaultySet):
         check_set(cpe.TopK(range(4), 2), subsets(range(4), 2) + subsets(range(4), 3))

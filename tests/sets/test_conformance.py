@@ -39,7 +39,7 @@ def test_methods_for_large_families_agree_with_enumeration(name):
     rng = np.random.default_rng(1)
     for face in known_faces(*CASES[name](), 8, rng):
         check_counts(face, rng)
-        for weights in face.weights(rng):
+        for weights in face.weights(rng).values():
             check_margins(face, weights)
 
 

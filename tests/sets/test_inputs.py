@@ -6,6 +6,7 @@ import sys
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 
 import cpe_opt as cpe
@@ -51,6 +52,19 @@ REFUSED = {
     "blocks must not be empty": lambda: cpe.OneBlock([]),
     "at least one set": lambda: cpe.Explicit([]),
     "arms of a set must be a collection": lambda: cpe.Explicit(["ab", "cd"]),
+    "arms of a set must be listed": lambda: cpe.Explicit([{"a": 1, "b": 0}, {"a": 0, "b": 1}]),
+    "arms of a block must be listed": lambda: cpe.OneBlock([{"a": 1}, {"b": 0}]),
+    "not a table": lambda: cpe.TopK(pd.DataFrame({"name": ["a", "b"], "price": [1, 2]}), 1),
+    "arms is NaN": lambda: cpe.TopK(["a", pd.NA], 1),
+    r"\(2.0, nan\) lacks a node": lambda: cpe.SpanningTree(np.array([[1, 2], [2, np.nan]])),
+    r"None\) lacks a node": lambda: cpe.Assignment([("a", "x"), ("b", None)]),
+    "nodes, not {'x'": lambda: cpe.Assignment({"a": {"x": 1, "y": 2}}),
+    "pass directed=False": lambda: cpe.Path(nx.cycle_graph(4).edges, 0, 2),
+    "node 3 has no edge": lambda: cpe.SpanningTree(nx.Graph({0: [1], 3: []}).edges),
+    "not its EdgeDataView": lambda: cpe.Path(nx.cycle_graph(4).edges([0, 1]), 0, 2),
+    "more than one entry for 'a'": lambda: cpe.TopK(["a", "b"], 1).limit(
+        pd.Series([9, 1, 1], index=list("aba")), at_most=2
+    ),
     "must be a function": lambda: cpe.Matroid(range(3), None),
     "accept the empty set": lambda: cpe.Matroid(range(3), lambda chosen: len(chosen) == 2),
     "not a matroid": lambda: cpe.Matroid(range(1, 7), lambda chosen: sum(chosen) <= 6),
@@ -86,6 +100,7 @@ def test_graphs_and_their_edge_views_give_their_edges():
 def test_an_undirected_graph_is_split_into_its_sides():
     graph = nx.Graph([("a", "x"), ("b", "x"), ("b", "y")])
     assert set(cpe.Assignment(graph).arms) == {("a", "x"), ("b", "x"), ("b", "y")}
+    assert cpe.Assignment(graph.edges).arms == cpe.Assignment(graph).arms
     nx.set_node_attributes(graph, {"a": 1, "b": 1, "x": 0, "y": 0}, "bipartite")
     assert set(cpe.Assignment(graph).arms) == {("x", "a"), ("x", "b"), ("y", "b")}
 

@@ -1,6 +1,7 @@
 """`cpe.disagreement` and `cpe.compare` as users call them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cpe_opt as cpe
@@ -25,6 +26,14 @@ def test_mappings_and_arrays_mean_the_same_and_fixed_arms_need_no_numbers():
     assert by_label == by_index == {"a": Verdict.NO, "b": Verdict.NO, "c": Verdict.YES, "d": Verdict.YES}
 
 
+def test_a_series_is_read_by_label():
+    given = {"centre": dict(zip("dcba", CENTRE, strict=True)), "radius": {"d": 0, "a": 2, "b": 0, "c": 0}}
+    given["fixed"] = {"c": True}
+    answer = cpe.disagreement(SETS, **{name: pd.Series(numbers) for name, numbers in given.items()})
+    assert answer == cpe.disagreement(SETS, **given)
+    assert answer.leader == ("c", "d")
+
+
 def test_slack_widens_the_version_space():
     assert cpe.disagreement(SETS, CENTRE, 0, slack=0.4)["c"] is Verdict.NO
     assert cpe.disagreement(SETS, CENTRE, 0, slack=0.5)["c"] is Verdict.YES
@@ -38,13 +47,14 @@ def test_slack_widens_the_version_space():
         ({"centre": [1, np.nan, 0, 0]}, "centre.*'b'"),
         ({"centre": ["x", 1, 2, 3]}, "centre must hold numbers"),
         ({"centre": {"a": 1, "z": 2}}, "'z'"),
+        ({"centre": pd.Series(range(5), index=list("abcda"))}, "more than one entry for 'a'"),
         ({"radius": -1}, "radius"),
         ({"radius": np.inf}, "radius"),
         ({"radius": None}, "radius"),
         ({"slack": -0.1}, "slack"),
         ({"slack": np.nan}, "slack"),
         ({"fixed": {"z": True}}, "'z'"),
-        ({"fixed": {"a": "yes"}}, "True or False"),
+        ({"fixed": {"a": "yes"}}, "fixed must hold numbers"),
         ({"fixed": [2, 0, 0, 0]}, "only 1"),
         ({"fixed": dict.fromkeys("abc", True)}, "no feasible set"),
         ({"solver": "gurobi"}, "cpsat"),

@@ -11,7 +11,7 @@ from cpe_opt.sets import constraints
 from cpe_opt.sets.assignment import counting, cycles, listing
 from cpe_opt.sets.assignment.market import Market
 from cpe_opt.sets.base import DecisionSet, Recipe
-from cpe_opt.sets.edges import Edges, Pair, is_graph, number_nodes, read_edges, refuse_isolated_nodes
+from cpe_opt.sets.edges import Edges, Pair, graph_of, number_nodes, read_edges, refuse_isolated_nodes
 from cpe_opt.sets.faces import per_face
 from cpe_opt.sets.labels import check_size, read_count
 from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector, whole_face
@@ -29,7 +29,7 @@ class Assignment(DecisionSet):
     """
 
     def __init__(self, edges: Edges, capacity: int = 1) -> None:
-        self.edges = _orient(edges) if is_graph(edges) else read_edges(edges)
+        self.edges = read_edges(edges) if (graph := graph_of(edges)) is None else _orient(graph)
         self.arms = tuple(self.edges)
         self.capacity = read_count(capacity, "capacity")
         sides = [number_nodes(side) for side in zip(*self.edges.values(), strict=True)]

@@ -58,7 +58,7 @@ class BinaryProgram(DecisionSet):
         """The solutions of a PuLP model, whose objective is ignored.
 
         `arms` is a list of its binary variables, labelled by name, or a mapping from label to variable. By
-        default it is all of them. The model's other variables are auxiliary.
+        default it is all that appear in a constraint or the objective. The other variables are auxiliary.
         """
         return cls(*read_model(problem, arms))
 

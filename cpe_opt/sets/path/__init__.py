@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from cpe_opt.sets.base import DecisionSet, Recipe
-from cpe_opt.sets.edges import Edges, is_graph, number_nodes, read_edges
+from cpe_opt.sets.edges import Edges, graph_of, number_nodes, read_edges
 from cpe_opt.sets.engines.branching import is_exact
 from cpe_opt.sets.engines.program import Program
 from cpe_opt.sets.faces import per_face
@@ -33,7 +33,7 @@ class Path(DecisionSet):
     def __init__(self, edges: Edges, source: Hashable, target: Hashable, directed: bool = True) -> None:
         if not isinstance(directed, bool | np.bool_):
             raise Error(f"directed must be True or False, not {directed!r}")
-        if directed and is_graph(edges) and not edges.is_directed():  # type: ignore[union-attr]
+        if directed and (graph := graph_of(edges)) is not None and not graph.is_directed():
             raise Error("this graph is undirected, so pass directed=False")
         self.edges = read_edges(edges)
         check_size(len(self.edges), MAX_EDGES, "edges")

@@ -9,7 +9,7 @@ import numpy as np
 
 from cpe_opt.sets import constraints
 from cpe_opt.sets.base import DecisionSet, Recipe
-from cpe_opt.sets.edges import Edges, is_graph, number_nodes, read_edges, refuse_isolated_nodes
+from cpe_opt.sets.edges import Edges, graph_of, number_nodes, read_edges, refuse_isolated_nodes
 from cpe_opt.sets.faces import per_face
 from cpe_opt.sets.spanning_tree import counting
 from cpe_opt.sets.spanning_tree.graph import Contraction, greedy_forest
@@ -29,8 +29,8 @@ class SpanningTree(DecisionSet):
     def __init__(self, edges: Edges) -> None:
         self.edges = read_edges(edges)
         self.arms = tuple(self.edges)
-        if is_graph(edges):
-            refuse_isolated_nodes(edges)
+        if (graph := graph_of(edges)) is not None:
+            refuse_isolated_nodes(graph)
         numbers, nodes = number_nodes(chain.from_iterable(self.edges.values()))
         self._ends, self._nodes = numbers.reshape(-1, 2).T.copy(), len(nodes)
         _, component = greedy_forest(self._ends, self._nodes)
