@@ -41,7 +41,7 @@ MODELS = {
 # The proof allows any shares and stakes. The defaults hold back so much of delta that they would hide
 # a radius that is too small, so these two risk all of it at once.
 BOLD = {
-    "counted": {"COUNTED_SHARE": 0.49, "WORTH_BACKING": 2},
+    "counted": {"COUNTED_SHARE": 0.33, "WORTH_BACKING": 2},
     "favourite": {
         "COUNTED_SHARE": 1e-4,
         "CAUTION": 2.5,

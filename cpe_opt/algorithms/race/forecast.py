@@ -11,7 +11,7 @@ from cpe_solvers.arrays import Integers, Vector
 # A value at the end of the range may yet come, so the variance counts this much of one.
 UNSEEN_EXTREME = 0.25
 # In standard errors: the gaps that may be noise, those that may settle soon, and those that do.
-DOUBT, RIPE, VERDICT = 1.5, 2.5, 4.0
+DOUBT, RIPE, VERDICT = 0.75, 2.5, 4.0
 
 
 class Forecast:

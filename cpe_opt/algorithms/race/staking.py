@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from cpe_opt.algorithms.base import Task
 from cpe_opt.algorithms.race.bets import Terms
 from cpe_opt.algorithms.race.charges import cheapest_pair, least_charge
-from cpe_opt.algorithms.race.forecast import Forecast
+from cpe_opt.algorithms.race.forecast import RIPE, Forecast
 from cpe_opt.algorithms.race.outlook import Outlook
 from cpe_opt.algorithms.race.referee import on_face
 from cpe_solvers.arrays import Integers, Mask, Vector
@@ -24,7 +25,7 @@ GENERATIONS = 4
 # the extra for a favourite once the tolerance is about to end the run.
 COUNTED_SHARE, FAVOURITE_SHARE, ENDING_SHARE = 0.03, 0.55, 0.25
 # The leader is backed once it is this likely to be right.
-WORTH_BACKING = 0.3
+WORTH_BACKING = 0.25
 # How much the samples must grow before another set is backed, and before the same one is backed again.
 PAUSE, RENEWAL = 1.2, 4.0
 # Stakes on a favourite are this share of the growth-optimal ones, since the gaps are only estimates.
@@ -65,6 +66,10 @@ class Staking:
         """The bets to open. With all `past` ones, they never use up `delta`."""
         left = math.fsum([delta, *(-terms.delta for terms in past)])
         opened = self._counted_bets(left * COUNTED_SHARE) if self._generation_is_due(past) else []
+        if not past:
+            # Gaps far above the noise can be settled by the first value or two, at a stake to match.
+            near = opened[-1]
+            opened.insert(0, replace(near, aim=self._aim(near.charge, horizon=1.5)))
         if self._leader_is_unbacked(past, live) and (share := self._favourite_share()):
             risk = left * share
             opened.append(Terms(risk, self._age, 0.0, 0.0, -math.log(risk), self._outlook.leader))
@@ -77,8 +82,8 @@ class Staking:
         ]
         return np.minimum(wanted, self._cap)
 
-    def _aim(self, charge_per_arm: float) -> float:
-        return math.sqrt(2 * charge_per_arm * min(self._error / HORIZON, self._round_error))
+    def _aim(self, charge_per_arm: float, horizon: float = HORIZON) -> float:
+        return math.sqrt(2 * charge_per_arm * min(self._error / horizon, self._round_error))
 
     def _generation_is_due(self, past: list[Terms]) -> bool:
         last = next((terms for terms in reversed(past) if terms.favourite is None), None)
@@ -157,7 +162,7 @@ class Staking:
         """Where the close challengers together differ from the leader. A tolerance must cover their sum."""
         outlook = self._outlook
         if self._task.tolerance:
-            doubt = np.where(outlook.leading, -1, 1) * np.sqrt(self._forecast.errors)
+            doubt = np.where(outlook.leading, -RIPE, RIPE) * np.sqrt(self._forecast.errors)
             if rival := self._oracle.search(outlook.widen(outlook.means + doubt), outlook.fixed):
                 differs: Mask = rival.chosen[outlook.arms] != outlook.leading
                 return differs
