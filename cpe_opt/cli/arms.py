@@ -29,7 +29,10 @@ class ArmsFile:
         if table.has("arm"):
             return table.distinct_texts("arm")
         columns = table.other_columns("item")
-        read_numbers(table, columns, self._decimal)  # a column of notes must not become an arm
+        try:
+            read_numbers(table, columns, self._decimal)  # a column of notes must not become an arm
+        except Error as error:
+            raise Error(f"{error} (as --arms, each column but `item` is an arm)") from None
         return [table.header[column] for column in columns]
 
     def numbers(self, column: str) -> dict[str, float]:

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 from cpe_opt.cli import reaper
@@ -48,15 +49,15 @@ class Command:
             text=True,
             start_new_session=True,
         )
-        try:
-            result = study.run(self._measure, n_jobs=jobs, timeout=timeout)
-            if isinstance(result.error, _CannotStart):  # in a worker's thread
-                raise result.error
-        except _CannotStart as error:
-            raise Error(str(error)) from None
-        finally:
-            with self._starting:
-                self._reaper.communicate()
+        # Threads even for one job: only a signal could end a wait in this one, and background jobs ignore it.
+        with ThreadPoolExecutor(jobs) as threads:
+            try:
+                result = study.run(self._measure, n_jobs=jobs, executor=threads, timeout=timeout)
+            finally:
+                with self._starting:
+                    self._reaper.communicate()
+        if isinstance(result.error, _CannotStart):
+            raise Error(str(result.error))
         return result
 
     def _check(self, study: Study) -> None:

@@ -7,20 +7,8 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = [
-    "demo",
-    "init",
-    "ask",
-    "tell",
-    "fail",
-    "run",
-    "replay",
-    "status",
-    "plan",
-    "update",
-    "report",
-    "export",
-]
+MEASURING = ["ask", "tell", "fail", "run", "replay"]
+COMMANDS = ["demo", "init", *MEASURING, "status", "plan", "update", "report", "export"]
 
 
 @pytest.fixture
@@ -108,7 +96,10 @@ def test_a_closed_pipe_ends_quietly(cli):
     assert cli("ask", "s.db", "--pending").rows
 
 
-def test_status_and_help_load_no_heavy_library(cli, halfway):
+@pytest.mark.parametrize("solver", ["auto", "cpsat"])
+def test_importing_status_and_help_load_no_heavy_library(cli, solver):
+    cli.best_of("ab", "--budget", 30, "--solver", solver)
+    cli("replay", "s.db", cli.write("o.csv", "arm,value\na,0.4\na,0.9\nb,0.2\nb,0.8\n"), code=3)
     code = "import sys, cpe_opt.cli as c; c.main(['status', 's.db']); c.main(['--help']); print(*sys.modules)"
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "Not certified" in output

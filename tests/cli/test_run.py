@@ -88,11 +88,10 @@ def test_a_failure_stops_the_run_which_can_go_on(cli, body, message):
         (["echo", "{arm}", "{item}"], "without --items"),
     ],
 )
-@pytest.mark.parametrize("jobs", [1, 2])
-def test_a_command_that_cannot_work_is_not_recorded_as_failures(cli, jobs, words, message):
+def test_a_command_that_cannot_work_is_not_recorded_as_failures(cli, words, message):
     cli.best_of("ab", "--on-failure", 0)
     Path(cli.write("plain", "echo no first line names the interpreter")).chmod(0o755)
-    assert message in cli.refuses("run", "s.db", "-j", jobs, "--", *words)
+    assert message in cli.refuses("run", "s.db", "--", *words)
     assert cli.json("status", "s.db")["samples"] == 0
 
 
@@ -103,10 +102,17 @@ def test_what_a_command_leaves_running_is_ended(cli):
     eventually(lambda: not is_running(pid))
 
 
+@pytest.fixture
+def as_a_background_job():
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("jobs", [1, 2])
-def test_a_timeout_ends_commands_without_recording_them(cli, jobs):
+def test_a_timeout_ends_commands_without_recording_them(cli, jobs, as_a_background_job):
     cli.best_of("ab", "--on-failure", 0)
-    program = script(cli, "echo $$ >> pids; exec sleep 600")
+    program = script(cli, "echo $$ >> pids; exec sleep 60")
     result = cli.json("run", "s.db", "-j", jobs, "--timeout", 0.5, "--", program, "{arm}", code=3)
     assert (result["stop_reason"], cli.json("status", "s.db")["samples"]) == ("timeout", 0)
     eventually(lambda: not any(map(is_running, noted_pids())))

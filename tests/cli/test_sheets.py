@@ -162,7 +162,7 @@ def test_a_failure_stops_the_study_until_it_is_updated(cli):
     assert stopped["stop_reason"] == "failure"
     assert "dropped the flask" in stopped["message"]
     assert cli.json("update", "s.db", "--on-failure", 0)["stop_reason"] is None
-    cli("fail", "s.db", first["id"])
+    assert "not pending" in cli.refuses("fail", "s.db", first["id"])
     assert told()["value"].tolist() == [0]
 
 

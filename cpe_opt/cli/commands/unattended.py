@@ -63,7 +63,7 @@ def replay(
         arms, pools = study.sets.arms, study.settings.items
         records = read_records(file, arms, study.settings.noise, decimal)
         answers = draw_with_replacement(records, arms) if pools is None else look_up(records, arms, pools)
-        mark(study, Recording(records.table.name, records.size, records.checksum))
+        mark(study, Recording(Path(records.table.name).name, records.size, records.checksum))
         with display(study, None) as show_progress:
             while trials := study.ask(reissue=True):
                 study.tell_many(zip([trial.id for trial in trials], answers(trials), strict=True))
