@@ -13,9 +13,10 @@ MINUTES = {
 
 sheet = Path(sys.argv[1])
 header, *rows = csv.reader(sheet.read_text(encoding="utf-8").splitlines())
+luck = random.Random(rows[0][0][:-5])  # an id's last five digits differ between studies
 with sheet.open("w", encoding="utf-8", newline="") as file:
     writer = csv.writer(file)
     writer.writerow(header)
     for trial, arm, _ in rows:
         part, machine = arm.split(" on ")
-        writer.writerow([trial, arm, f"{random.Random(trial).gauss(MINUTES[machine][part], 1):.2f}"])
+        writer.writerow([trial, arm, f"{luck.gauss(MINUTES[machine][part], 1):.2f}"])

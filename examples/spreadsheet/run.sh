@@ -5,11 +5,12 @@ here=$(dirname "$0")
 
 # Timings have a standard deviation of 1 minute. Each sheet is a day's work, so aim for few rounds.
 cpe-opt init shop.db --arms "$here/arms.csv" --assignment --minimize \
-    --sigma 1 --delta 0.05 --tolerance 0.5 --rounds 4 --seed 0
+    --sigma 1 --delta 0.05 --tolerance 0.5 --rounds 3 --seed 0
 
-until cpe-opt status shop.db --json | grep -q '"done": true'; do
+while true; do
     cpe-opt ask shop.db > sheet.csv
-    python "$here/fill_sheet.py" sheet.csv  # in real life: time each row, and type the minutes under "value"
+    [ "$(wc -l < sheet.csv)" -gt 1 ] || break  # a header alone: there is nothing more to measure
+    python3 "$here/fill_sheet.py" sheet.csv  # in real life: time each row, and type the minutes under "value"
     cpe-opt tell shop.db sheet.csv
 done
 
