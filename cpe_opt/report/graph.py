@@ -28,6 +28,15 @@ _MOST_EDGES = 20_000  # besides the chosen ones
 _MOST_CASED = 500
 _CASING = "#f5a25d"  # light enough for any shade to show inside it
 _UNBROKEN = {"dash_offset": 0, "dash_list": None}
+_ARROW: dict[str, Any] = {
+    "units": "inches",
+    "width": 0.02,
+    "scale": 8.5,
+    "pivot": "mid",
+    "headwidth": 5,
+    "headlength": 6,
+    "headaxislength": 5,
+}
 
 
 def picture(
@@ -110,24 +119,7 @@ def _draw_arrows(axes: Axes, graph: _Graph, colours: Vector) -> None:
     """Past the middle of each edge, where two that cross do not share a place."""
     at, heading = graph.curves[:, 6], graph.curves[:, 7] - graph.curves[:, 5]
     heading /= np.maximum(np.hypot(*heading.T), 1e-300)[:, None]
-    head: dict[str, Any] = {
-        "headwidth": 5,
-        "headlength": 6,
-        "headaxislength": 5,
-        "width": 0.02,
-        "units": "inches",
-    }
-    axes.quiver(
-        *at.T,
-        *heading.T,
-        color=colours,
-        angles="xy",
-        pivot="mid",
-        scale=8.5,
-        zorder=3,
-        in_layout=False,
-        **head,
-    )
+    axes.quiver(*at.T, *heading.T, color=colours, angles="xy", zorder=3, in_layout=False, **_ARROW)
 
 
 def _draw_nodes(axes: Axes, graph: _Graph) -> None:

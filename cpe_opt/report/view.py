@@ -120,7 +120,7 @@ class View:
         )
 
 
-def name(label: object, longest: int = 1000) -> str:
+def name(label: object, longest: int) -> str:
     """A label on one line, with its middle cut out if it is long: names often share a start or an end."""
     text = str(label)
     if isinstance(label, tuple) and any(isinstance(part, str | tuple) for part in label):
