@@ -22,6 +22,8 @@ def per_face(method: Callable[[Owner, Face], Value]) -> Callable[[Owner, Face], 
     def remembering(owner: Owner, fixed: Face) -> Value:
         key = fixed.tobytes()
         recent: list[tuple[bytes, Value]] = vars(owner).get(slot, [])
+        if recent and recent[0][0] == key:
+            return recent[0][1]
         others = [entry for entry in recent if entry[0] != key]
         value = method(owner, fixed) if len(others) == len(recent) else next(v for k, v in recent if k == key)
         # Replaced whole, so that threads may share a set.

@@ -35,16 +35,16 @@ def unit_rows(rows: Rows) -> Rows:
 def whole_rows(rows: Rows, low: Vector, high: Vector, bits: int) -> Rows:
     """Rows of whole numbers, of at most `bits` bits, that admit each whole point of `rows` in the bounds."""
     sizes = _row_bits(rows)
-    exact = (_row_sums(rows, rows.matrix.data % 1 != 0) == 0) & (sizes <= bits)
+    exact = (row_sums(rows, rows.matrix.data % 1 != 0) == 0) & (sizes <= bits)
     scaled = _scaled(rows, np.where(exact, 0, bits - sizes))
     matrix = scaled.matrix
     added = np.rint(matrix.data) - matrix.data
     matrix.data = np.rint(matrix.data)
 
     column_low, column_high = low[matrix.indices], high[matrix.indices]
-    least = _row_sums(rows, np.minimum(added * column_low, added * column_high))
-    most = _row_sums(rows, np.maximum(added * column_low, added * column_high))
-    reach = _row_sums(rows, np.abs(matrix.data) * np.maximum(np.abs(column_low), np.abs(column_high))) + 1
+    least = row_sums(rows, np.minimum(added * column_low, added * column_high))
+    most = row_sums(rows, np.maximum(added * column_low, added * column_high))
+    reach = row_sums(rows, np.abs(matrix.data) * np.maximum(np.abs(column_low), np.abs(column_high))) + 1
     # A point that meets a row in decimal, as 0.1 + 0.2 <= 0.3 does, may miss it by a little in binary.
     dust = 1e-9 + 8 * EPSILON * reach
     lowest = np.minimum(np.ceil(scaled.low + least - dust), reach)
@@ -54,12 +54,13 @@ def whole_rows(rows: Rows, low: Vector, high: Vector, bits: int) -> Rows:
     )
 
 
+def row_sums(rows: Rows, values: Vector | Mask) -> Vector:
+    """By row, the sum of `values`, which has one for each stored coefficient."""
+    return np.bincount(_owners(rows), values, len(rows.low)).astype(np.float64)
+
+
 def _owners(rows: Rows) -> Integers:
     return np.repeat(np.arange(len(rows.low)), np.diff(rows.matrix.indptr))
-
-
-def _row_sums(rows: Rows, values: Vector | Mask) -> Vector:
-    return np.bincount(_owners(rows), values, len(rows.low)).astype(np.float64)
 
 
 def _row_bits(rows: Rows) -> Integers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from math import log
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,9 @@ class Assignment(DecisionSet):
         return cycles.margins(market, weights[market.arms], matched)
 
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
-        if self.maximize(np.zeros(len(fixed)), fixed) is None:
+        if (log_fewest := self._log_fewest(fixed)) is None:
             return np.empty((0, len(fixed)), dtype=bool)
-        if listing.plainly_exceeds(self._feasible_market(fixed), limit):
+        if limit < 1 or log_fewest > log(limit + 0.5):
             return None
         market = self._feasible_market(self._tighten(fixed))
         if len(market.arms) - market.rows - market.columns > limit:  # the polytope has more dimensions
@@ -96,6 +97,13 @@ class Assignment(DecisionSet):
     @per_face
     def _bounds(self, fixed: Face) -> tuple[Vector, Vector]:
         return counting.bounds(self._feasible_market(fixed))
+
+    @per_face
+    def _log_fewest(self, fixed: Face) -> float | None:
+        """The log of a lower bound on the face's sets. None if it has none."""
+        if (market := self._market(fixed)) is None or market.match(np.zeros(len(market.arms))) is None:
+            return None
+        return listing.log_fewest(market)
 
     def _feasible_market(self, fixed: Face) -> Market:
         if (market := self._market(fixed)) is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import lgamma, log
+from math import lgamma
 
 import numpy as np
 
@@ -16,12 +16,12 @@ class DeadEnds(Exception):
     """Too many partial matchings led nowhere."""
 
 
-def plainly_exceeds(market: Market, limit: int) -> bool:
+def log_fewest(market: Market) -> float:
     """By Ostrand's lower bound: in order of degree, each slot has a choice for each column not yet used."""
     distinct = np.bincount(market.row, 1 / market.parallel).round()
     choices = np.maximum(np.sort(distinct[market.slots]) - np.arange(len(market.slots)), 1)
     orders_within_rows = sum(lgamma(need + 1) for need in market.need.tolist())
-    return limit < 1 or bool(np.log(choices).sum() - orders_within_rows > log(limit + 0.5))
+    return float(np.log(choices).sum()) - orders_within_rows
 
 
 def list_matchings(market: Market, limit: int) -> Mask | None:
@@ -52,9 +52,9 @@ def list_matchings(market: Market, limit: int) -> Mask | None:
         parent, choice = allowed.nonzero()
         longer = np.column_stack([partial[parent], edges[choice]])
         stack += [longer[start : start + limit + 1] for start in range(0, len(longer), limit + 1)]
-    matched = np.zeros((found, len(market.arms)), dtype=bool)
-    np.put_along_axis(matched, np.concatenate(finished), True, axis=1)
-    return market.complete(matched)
+    sets = np.tile(market.certain, (found, 1))
+    np.put_along_axis(sets, market.arms[np.concatenate(finished)], True, axis=1)
+    return sets
 
 
 def _breadth_first(market: Market) -> list[int]:

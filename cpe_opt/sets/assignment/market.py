@@ -32,8 +32,7 @@ class Market:
     @cached_property
     def parallel(self) -> Integers:
         """For each edge, how many edges join its row and column."""
-        _, cell, repeats = np.unique(self.cell, return_inverse=True, return_counts=True)
-        return repeats[cell]
+        return np.bincount(self.cell).take(self.cell)
 
     def match(self, weights: Vector) -> Mask | None:
         """The edges of the best matching, given a weight for each edge."""
@@ -46,9 +45,8 @@ class Market:
         np.minimum.at(costs, self.cell, edge_costs)
         table = costs.reshape(self.rows, self.columns)
         if len(self.slots) == self.columns > _PLAIN_COLUMNS:
-            table = table - table.min(
-                axis=0
-            )  # every column is used, so this only gives the solver a head start
+            # Every column is used, so this only gives the solver a head start.
+            table = table - table.min(axis=0)
         try:
             _, columns = linear_sum_assignment(table if len(self.slots) == self.rows else table[self.slots])
         except ValueError as error:
@@ -65,10 +63,9 @@ class Market:
         return matched
 
     def complete(self, matched: Mask) -> Mask:
-        """The whole set that a matching stands for; or one for each row of `matched`."""
-        chosen = np.empty((*matched.shape[:-1], len(self.certain)), dtype=bool)
-        chosen[...] = self.certain
-        chosen[..., self.arms] = matched
+        """The whole set that a matching stands for."""
+        chosen = self.certain.copy()
+        chosen[self.arms] = matched
         return chosen
 
 

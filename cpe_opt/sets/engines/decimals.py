@@ -10,6 +10,7 @@ import numpy as np
 
 from cpe_solvers.errors import Error
 from cpe_solvers.linear import Rows
+from cpe_solvers.rows import row_sums
 
 DIGITS = 1e-12
 LARGEST = 1e100
@@ -24,21 +25,13 @@ def read_decimal(value: Any, name: str) -> float:
 
 def forgiving(rows: Rows) -> Rows:
     """Each side moved out by what twelve digits leave in doubt. Rows of whole numbers stay exact."""
-    matrix = rows.matrix
-    owners = np.repeat(np.arange(len(rows.low)), np.diff(matrix.indptr))
-    gains, losses, fractions = (
-        np.bincount(owners, terms, len(rows.low))
-        for terms in (
-            matrix.data.clip(min=0),
-            (-matrix.data).clip(min=0),
-            matrix.data != np.rint(matrix.data),
-        )
-    )
+    data = rows.matrix.data
+    fractions = row_sums(rows, data != np.rint(data))
     # A total near a side is made of terms no larger than that side plus whatever cancels.
-    cancelling = np.minimum(gains, losses)
+    cancelling = np.minimum(row_sums(rows, data.clip(min=0)), -row_sums(rows, data.clip(max=0)))
     low, high = (
         side
         + outward * np.where((fractions > 0) | (side != np.rint(side)), np.abs(side) + cancelling, 0) * DIGITS
         for side, outward in ((rows.low, -1), (rows.high, 1))
     )
-    return Rows(matrix, low, high)
+    return Rows(rows.matrix, low, high)

@@ -20,8 +20,8 @@ from cpe_solvers.linear import Rows, stack_rows
 from cpe_solvers.rounding import EPSILON, relative_error
 
 CUT_ROUNDS = 50
-# What a column without a bound of its own may add to a bound, before its price is made exactly zero instead.
-_SPILL = 1e-13
+# What a column may add to a bound through its implied ends. Past this, its price is made exactly zero.
+_SPILL = 1e-9
 
 
 @dataclass(frozen=True, slots=True)

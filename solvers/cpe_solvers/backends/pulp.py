@@ -30,7 +30,11 @@ class Pulp(Backend):
         if not hasattr(self.solver, "available"):
             raise Error(f"Pulp takes a PuLP solver, such as pulp.COIN_CMD(), not {self.solver!r}")
         if not self.solver.available():
-            advice = "; install the cbc extra, or run: pip install 'pulp[cbc]'" if self.solver.name == "COIN_CMD" else ""
+            advice = (
+                "; install the cbc extra, or run: pip install 'pulp[cbc]'"
+                if self.solver.name == "COIN_CMD"
+                else ""
+            )
             raise Error(f"PuLP cannot find the solver {self.solver.name}{advice}")
 
     def solve(self, model: Model) -> Solution:
