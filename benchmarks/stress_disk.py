@@ -43,14 +43,15 @@ def stress(obstacle, folder):
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         path = Path(scratch) / "study.db"
         first = cpe.explore(SETS, measure, storage=path, batched=True, callback=lambda now: True, **SETTINGS)
-        acknowledged, message = first.samples, None
+        acknowledged, in_doubt, message = first.samples, 0, None
         with obstacle(path):
             study = cpe.Study.open(path)
             try:
                 while not study.done:
                     for trial in study.ask(1, reissue=True):
+                        in_doubt = trial.n  # the write that fails may be the next one, of the round's finding
                         study.tell(trial.id, measure(trial))
-                        acknowledged += trial.n
+                        acknowledged, in_doubt = acknowledged + trial.n, 0
             except cpe.Error as error:
                 message = str(error)
             counts = {study.result().samples, cpe.Study.open(path).result().samples}
@@ -58,7 +59,7 @@ def stress(obstacle, folder):
         return {
             "error": message,
             "values acknowledged": acknowledged,
-            "all of them stored, and no others": counts == {acknowledged},
+            "all of them stored, and no others": counts in ({acknowledged}, {acknowledged + in_doubt}),
             "ends like an unbroken run": study.run(measure)
             == cpe.explore(SETS, measure, batched=True, **SETTINGS),
         }

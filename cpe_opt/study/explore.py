@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -12,6 +13,7 @@ from cpe_opt.study.result import Result
 from cpe_opt.study.running.runner import Options, run
 from cpe_opt.study.study import Study
 from cpe_opt.study.trial import Trial
+from cpe_solvers.errors import Error
 
 
 def explore(
@@ -28,7 +30,7 @@ def explore(
     """Find the best set by calling `measure(trial)`, which returns the trial's value or its `n` values.
 
     Ctrl-C, the timeout and an exception in `measure` all return a result, and `result.study.run(measure)`
-    goes on from there. A value that must be refused raises a `RunError`, which has the result.
+    goes on from there. Any other fault, such as a bad value, raises a `RunError`, which has the result.
 
     Args:
         n_jobs: how many trials run at once: in threads, or in `executor`. -1 is one per core.
@@ -38,6 +40,8 @@ def explore(
         progress: whether to show progress on standard error; by default, if that is a terminal.
         settings: the keywords of `Study`.
     """
+    if unknown := settings.keys() - inspect.signature(Study).parameters.keys():
+        raise Error(f"there is no setting called {min(unknown)!r}")
     options = Options(measure, n_jobs, executor, timeout, callback, progress)  # checked before a file is made
     result = run(Study(sets, **settings), options)
     if result.stop_reason in ("failure", "halted"):  # a caller that reads only `best` must still notice

@@ -126,6 +126,11 @@ def _from_table(table: Any, named: bool, seed: int) -> Mapping[Any, Any]:
             raise Error(f"history needs a column called {column!r}; it has {list(table.columns)}")
     if table["arm"].isna().any():
         raise Error(f"history has no arm in row {table['arm'].isna().idxmax()!r}")
+    if "early" in table.columns and not named and (early := table["early"].isin([True])).any():
+        # They overtook trials that never came back, so lateness would decide which values count.
+        message = "The history's %d early value(s) are left out: an earlier trial of their arm has no value."
+        logging.getLogger("cpe_opt").warning(message, early.sum())
+        table = table[~early]
     if "count" in table.columns:
         table = _shuffled(table, seed)
     by_arm: dict[Any, Any] = {}

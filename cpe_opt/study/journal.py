@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cpe_opt.study.facts import Fact
+from cpe_opt.study.interrupts import uninterrupted
 from cpe_opt.study.state import State
 
 
@@ -26,7 +27,8 @@ class Journal:
 
     def add(self, fact: Fact) -> None:
         """Apply a fact and keep it."""
-        self.state.apply(fact)
+        with uninterrupted():
+            self.state.apply(fact)
         self.keep(fact)
 
     def keep(self, fact: Fact) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 import weakref
 from array import array
 from decimal import Decimal
+from typing import IO
 
 import numpy as np
 
@@ -18,7 +20,11 @@ _KEPT_IN_MEMORY = 64 * 2**20  # bytes of values; more go to a temporary file
 
 
 class Ledger:
-    """Trials by id, and each arm's fresh values by position."""
+    """Trials by id, and each arm's fresh values by position.
+
+    Ctrl-C strikes only at a call or where a loop turns, so `issue` and `record` have neither in the middle of
+    a change. Holding it back instead would cost more than they do.
+    """
 
     def __init__(self, arm_count: int, price: Vector | None) -> None:
         self.arms, self.positions, self.counts = array("i"), array("q"), array("i")
@@ -36,16 +42,22 @@ class Ledger:
         self.awaited = 0  # arms that have not reached their target
         self._targets = [0] * arm_count
         self._unread = [bytearray() for _ in range(arm_count)]
-        self._archive = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
-        weakref.finalize(self, self._archive.close)
+        # The archive has all values in the order in which they were told: first on disk, then in memory.
+        self._file: IO[bytes] | None = None
+        self._bytes_on_disk = 0
+        self._recent = bytearray()
 
     def issue(self, arm: int, position: int, n: int) -> int:
         """Reserve a trial's samples, and return its id."""
         trial = len(self.arms)
-        self.arms.append(arm)
-        self.positions.append(position)
-        self.counts.append(n)
-        self.offsets.append(PENDING)
+        try:
+            self.arms.append(arm)
+            self.positions.append(position)
+            self.counts.append(n)
+            self.offsets.append(PENDING)
+        except BaseException:
+            del self.arms[trial:], self.positions[trial:], self.counts[trial:], self.offsets[trial:]
+            raise
         self.pending[trial] = None
         if position == self.issued[arm]:  # else a retry
             self.issued[arm] = position + n
@@ -56,22 +68,24 @@ class Ledger:
 
     def record(self, trial: int, values: bytes) -> None:
         """Take in a pending trial's values."""
-        self._archive.write(values)
+        arm, before, n = self.arms[trial], self.positions[trial], self.counts[trial]
+        self._recent += values
         self.offsets[trial] = self.samples
-        self.samples += self.counts[trial]
+        self.samples += n
         del self.pending[trial]
-        arm, before = self.arms[trial], self.positions[trial]
         if before != self.filled[arm]:
             self.past_gaps[arm, before] = values
             return
-        after = before
-        while values:
-            self._unread[arm] += values
-            after += len(values) // _WIDTH
-            values = self.past_gaps.pop((arm, after), b"") if self.past_gaps else b""
-        self.filled[arm] = after
+        self._unread[arm] += values
+        self.filled[arm] = after = before + n
         if before < self._targets[arm] <= after:
             self.awaited -= 1
+        if self.past_gaps and (arm, after) in self.past_gaps:
+            try:
+                self._close_gap(arm)
+            except BaseException:
+                self._close_gap(arm)
+                raise
 
     def replace(self, trial: int) -> None:
         """Close a failed trial, whose positions a retry will take."""
@@ -92,6 +106,8 @@ class Ledger:
             unread = self._unread[arm]
             values += unread[: count * _WIDTH]
             del unread[: count * _WIDTH]
+        if len(self._recent) > _KEPT_IN_MEMORY:
+            self._spill()
         return np.frombuffer(values, VALUE)
 
     def unread(self) -> Vector:
@@ -100,11 +116,12 @@ class Ledger:
 
     def archived(self, offset: int, count: int) -> bytes:
         """A stretch of all values, in the order in which they were told."""
-        try:
-            self._archive.seek(offset * _WIDTH)
-            return self._archive.read(count * _WIDTH)
-        finally:
-            self._archive.seek(self.samples * _WIDTH)
+        start, end = (place * _WIDTH - self._bytes_on_disk for place in (offset, offset + count))
+        recent = bytes(self._recent[max(start, 0) : max(end, 0)])
+        if start >= 0 or self._file is None:
+            return recent
+        self._file.seek(offset * _WIDTH)
+        return np.fromfile(self._file, np.uint8, min(end, 0) - start).tobytes() + recent
 
     def cost(self) -> float:
         """The price of all trials that are no longer pending, failed ones too; 1 a sample by default."""
@@ -112,3 +129,23 @@ class Ledger:
             return float(self.reserved - sum(self.counts[trial] for trial in self.pending))
         held = sum(self.prices[self.arms[trial]] * self.counts[trial] for trial in self.pending)
         return float(self.reserved_cost - held)
+
+    def _close_gap(self, arm: int) -> None:
+        """Move the values that now follow on into the arm's stream."""
+        while values := self.past_gaps.get((arm, before := self.filled[arm])):
+            self.filled[arm] = after = before + len(values) // _WIDTH
+            self._unread[arm] += values
+            del self.past_gaps[arm, before]
+            if before < self._targets[arm] <= after:
+                self.awaited -= 1
+
+    def _spill(self) -> None:
+        """What does not fit on the disk stays in memory."""
+        with contextlib.suppress(OSError):
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            self._file.seek(self._bytes_on_disk)
+            written = self._file.write(self._recent)
+            self._bytes_on_disk += written
+            del self._recent[:written]

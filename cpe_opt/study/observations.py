@@ -43,4 +43,6 @@ def observations(state: State) -> pd.DataFrame:
         columns["item"] = pd.Series(items, dtype=object)
     columns["value"] = np.concatenate([history.values, values])
     columns["failed"] = np.isin(ids, list(state.substituted))
+    early = (positions >= np.array(ledger.filled, np.int64)[arms]).repeat(counts)
+    columns["early"] = np.concatenate([np.zeros(len(history.values), bool), early])
     return pd.DataFrame(columns)

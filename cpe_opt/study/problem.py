@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from cpe_opt.study.history import Earlier, History, read_history
 from cpe_opt.study.pools import Pools
 from cpe_opt.study.settings import Settings
 from cpe_opt.study.trial import Trial, retry_slot, seed_keys
-from cpe_opt.study.values import Checker
+from cpe_opt.study.values import VALUE, Checker
 from cpe_solvers.arrays import Mask, whole_face
 from cpe_solvers.errors import Error
 
@@ -47,7 +48,8 @@ class Problem:
         self.earlier = history
         self.history = History(history, self.pools)
         # A study that inherits another's observations must not repeat its seeds, even under the same seed.
-        self._keys = seed_keys(settings.seed, len(arms), len(history.values))
+        inherited = len(history.values) << 32 | zlib.crc32(history.values.astype(VALUE))
+        self._keys = seed_keys(settings.seed, len(arms), inherited)
         self._fresh_orders: dict[int, NDArray[np.int32]] = {}
 
     def trial(self, trial_id: int, arm: int, position: int, n: int, attempt: int) -> Trial:

@@ -11,6 +11,7 @@ import numpy as np
 from cpe_opt.algorithms import ALGORITHMS
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
 from cpe_opt.study.facts import Judged, Planned
+from cpe_opt.study.interrupts import uninterrupted
 from cpe_opt.study.ledger import Ledger
 from cpe_opt.study.problem import Problem
 from cpe_opt.study.settings import Settings
@@ -115,7 +116,8 @@ class Rounds:
         """Make the choice that is due. This is where solvers run."""
         if self.current is None:
             return Planned(*self._counting_work(self.algorithm.plan))
-        self._absorb()
+        with uninterrupted():
+            self._absorb()
         return Judged(*self._counting_work(self.algorithm.judge))
 
     def begin(self, fact: Planned) -> None:
@@ -138,10 +140,10 @@ class Rounds:
         self.current, self.absorbed, self._changing = None, False, False
 
     def check_intact(self) -> None:
-        """An exception half-way through a change, such as Ctrl-C, must not lead to counting a round twice."""
+        """A fault half-way through a change, as when memory runs out, must not count a round twice."""
         if self._changing:
             raise Error(
-                "the study was interrupted inside a round; give its observations() to a new one as history"
+                "the study broke down inside a round; give its observations() to a new one as history"
             )
 
     def _absorb(self) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 
 from cpe_opt.study.ranges import joined_ranges
 from cpe_solvers.arrays import Integers
 
+Marks: TypeAlias = Callable[[], Iterable[tuple[int, int]]]
 _SORTED_AT_ONCE = 2**16
 # Reading ahead stops at this many rounds' worth of values, or this many values if that is more.
 AHEAD_ROUNDS, AHEAD_VALUES = 2, 512
@@ -22,9 +24,9 @@ class Queue:
     Marks that are already reached are skipped, so it does not matter which process handed out what.
     """
 
-    def __init__(self, issued: list[int], *marks: Iterator[tuple[int, int]]) -> None:
-        self._issued = issued
-        self._marks = chain(*marks)
+    def __init__(self, issued: list[int], *parts: Marks) -> None:
+        self._issued, self._parts = issued, parts
+        self._rewind()
         self._head: tuple[int, int] | None = (0, 0)
 
     def peek(self) -> tuple[int, int] | None:
@@ -33,8 +35,15 @@ class Queue:
             arm, mark = self._head
             if (n := mark - self._issued[arm]) > 0:
                 return arm, n
-            self._head = next(self._marks, None)
+            try:
+                self._head = next(self._marks, None)
+            except BaseException:  # Ctrl-C ends a generator, and the round would never be complete
+                self._rewind()
+                raise
         return None
+
+    def _rewind(self) -> None:
+        self._marks = chain.from_iterable([part() for part in self._parts])
 
 
 def interleaved(arms: Integers, starts: Integers, ends: Integers, cap: int) -> Iterator[tuple[int, int]]:

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from cpe_opt.algorithms import ALGORITHMS
 from cpe_opt.noise import LARGEST_VALUE, Noise, PerArm
 from cpe_solvers.errors import Error
@@ -74,8 +76,8 @@ class Settings:
             "tolerance": real_number(self.tolerance, "tolerance", least=0),
             "budget": None if _unlimited(self.budget) else whole_number(self.budget, "budget", least=0),
             "max_cost": None if _unlimited(self.max_cost) else real_number(self.max_cost, "max_cost", 0),
-            "batched": self.batched
-            if isinstance(self.batched, bool)
+            "batched": bool(self.batched)
+            if isinstance(self.batched, bool | np.bool_)
             else whole_number(self.batched, "batched", least=0, most=LARGEST_BATCH),
             "min_round": whole_number(self.min_round, "min_round", least=1),
             "rounds": None if self.rounds is None else whole_number(self.rounds, "rounds", least=1),
@@ -114,6 +116,8 @@ class Settings:
 
 def real_number(given: Any, name: str, least: float = -LARGEST_VALUE) -> float:
     """`given` as a finite float, or an error about the setting called `name`."""
+    if isinstance(given, np.generic):  # a narrow type would overflow in the comparisons
+        given = given.item()
     if isinstance(given, bool) or not isinstance(given, numbers.Real) or not _is_finite(given):
         raise Error(f"{name} must be a finite number, not {given!r}")
     if given < least:
@@ -125,7 +129,7 @@ def whole_number(given: Any, name: str, least: int, most: float = LARGEST_COUNT)
     """`given` as an int; 1e6 will do."""
     if real_number(given, name, least) % 1:
         raise Error(f"{name} must be a whole number, not {given}")
-    if given > most:
+    if int(given) > most:
         raise Error(f"{name} must be at most {most:,}, not {given}")
     return int(given)
 

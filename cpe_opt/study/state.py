@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from cpe_opt.study.facts import Asked, Fact, Failed, Judged, Planned, Told, Updated
+from cpe_opt.study.interrupts import uninterrupted
 from cpe_opt.study.ledger import Ledger
 from cpe_opt.study.problem import Problem
 from cpe_opt.study.rounds import OnlyChoice, Round, Rounds
-from cpe_opt.study.schedule import Queue, ahead, fair_share, interleaved
+from cpe_opt.study.schedule import Marks, Queue, ahead, fair_share, interleaved
 from cpe_opt.study.settings import ADJUSTABLE, Settings
 from cpe_opt.study.trial import Trial
 from cpe_solvers.arrays import Mask
@@ -94,16 +95,17 @@ class State:
         while len(trials) < limit and (retry := self._next_retry()):
             if self._affordable(*retry) < retry[1]:
                 return trials
-            trials.append(self.trial(self._issue_retry(*next(iter(self._retries)))))
+            with uninterrupted():
+                trials.append(self.trial(self._issue_retry(*next(iter(self._retries)))))
         self._take(self._queue, limit, trials)
         if may_read_ahead and not trials and self._queue.peek() is None:
             self._take(self._ahead, limit, trials)
         return trials
 
     def record(self, trial: int, values: bytes) -> None:
+        if trial in self.blocking:
+            del self.blocking[trial]
         self.ledger.record(trial, values)
-        if self.blocking:
-            self.blocking.pop(trial, None)
 
     def apply(self, fact: Fact) -> None:
         match fact:
@@ -117,7 +119,8 @@ class State:
                 for trial, values in fact.values.items():
                     self.record(trial, values)
             case Failed():
-                self._fail(fact)
+                self.failures += 1
+                self._follow_policy(fact.trial, fact.reason)
             case Planned():
                 self.rounds.begin(fact)
                 self._line_up()
@@ -155,32 +158,31 @@ class State:
         if (current := self.rounds.current) is None:
             return
         plan, pools = current.plan, self.problem.pools
-        whole = interleaved(plan.arms, current.starts, current.ends, cap)
-        self._queue = (
-            Queue(issued, self._affordable_part(current), whole) if cap > 1 else Queue(issued, whole)
-        )
+        whole = partial(interleaved, plan.arms, current.starts, current.ends, cap)
+        part = self._affordable_part(current) if cap > 1 else tuple
+        self._queue = Queue(issued, part, whole)
         if self.settings.reads_ahead:
             stock = None if pools is None else pools.sizes - self.problem.history.sizes
-            self._ahead = Queue(issued, ahead(plan.arms, plan.counts, current.ends, stock, cap))
+            self._ahead = Queue(issued, partial(ahead, plan.arms, plan.counts, current.ends, stock, cap))
 
-    def _affordable_part(self, current: Round) -> Iterator[tuple[int, int]]:
+    def _affordable_part(self, current: Round) -> Marks:
         """Marks for a round that the limits will cut, so that its first batches do not take all."""
         arms, ledger, settings, price = current.plan.arms, self.ledger, self.settings, self.problem.price
         fits = settings.budget is None or ledger.reserved + int(current.plan.counts.sum()) <= settings.budget
         if fits and settings.max_cost is None:
-            return iter(())
+            return tuple
         starts = np.array([ledger.issued[arm] for arm in arms.tolist()], np.int64)
         needs, share = np.maximum(current.ends - starts, 0), 1.0
         if needs.any() and settings.budget is not None:
             share = min(share, (settings.budget - ledger.reserved) / needs.sum())
         if needs.any() and settings.max_cost is not None and price is not None:
             share = min(share, (settings.max_cost - float(ledger.reserved_cost)) / (price[arms] @ needs))
-        return interleaved(arms, starts, starts + fair_share(needs, share), settings.batch_cap)
+        return partial(interleaved, arms, starts, starts + fair_share(needs, share), settings.batch_cap)
 
-    def _fail(self, fact: Failed) -> None:
-        ledger, trial, policy = self.ledger, fact.trial, self.settings.on_failure
+    def _follow_policy(self, trial: int, reason: str) -> None:
+        """Do with a failed trial what `on_failure` says."""
+        ledger, policy = self.ledger, self.settings.on_failure
         arm = ledger.arms[trial]
-        self.failures += 1
         self.blocking.pop(trial, None)
         if not isinstance(policy, str):
             self.substituted.add(trial)
@@ -189,7 +191,7 @@ class State:
             ledger.replace(trial)
             self._retries[arm, ledger.positions[trial]] = trial
         else:
-            self.blocking[trial] = fact.reason
+            self.blocking[trial] = reason
 
     def _next_retry(self) -> tuple[int, int] | None:
         failed = next(iter(self._retries.values()), None)
@@ -204,6 +206,9 @@ class State:
     def _update(self, fact: Updated) -> None:
         self.settings = replace(self.settings, **fact.changes)
         self.rounds.set_limits(self.settings)
+        if "on_failure" in fact.changes:  # measuring these again would leave their failures out
+            for trial, reason in list(self.blocking.items()):
+                self._follow_policy(trial, reason)
         self.blocking.clear()
         if fact.declared:
             self.declared.update(fact.changes)

@@ -79,8 +79,8 @@ class Study:
         solver: str | Solver | None = None,
         items: Sequence[Any] | Mapping[Any, Sequence[Any]] | None = None,
         history: Mapping[Any, Any] | pd.DataFrame | None = None,
-        batched: bool | int = False,
-        min_round: int = 1,
+        batched: bool | int | None = None,
+        min_round: int | None = None,
         rounds: int | None = None,
         on_failure: str | float | None = None,
         seed: int | None = None,
@@ -171,10 +171,7 @@ class Study:
                     state = journal.state
                     if not state.rounds.due:
                         again = state.reissue(limit) if reissue else []
-                        new = state.hand_out(limit - len(again), may_read_ahead=n is not None and not again)
-                        if new and journal.path:
-                            journal.keep(Asked([(state.ledger.arms[t.id], t.position, t.n) for t in new]))
-                        return again + new
+                        return again + self._hand_out(limit - len(again), n is not None and not again)
                 self._advance()
 
     def tell(self, id: int, value: Any) -> None:
@@ -192,12 +189,7 @@ class Study:
 
     def tell_many(self, values: Mapping[int, Any] | Iterable[tuple[int, Any]]) -> int:
         """Tell many trials, all or none. Returns how many of them were new."""
-        pairs = list(values.items() if hasattr(values, "items") else values)
-        with self._journal.writing:
-            if fresh := all_news(self._journal.state, pairs):
-                self._journal.add(Told(fresh))
-        self._advance()
-        return len(fresh)
+        return self._exchange(list(values.items() if hasattr(values, "items") else values), 0)[0]
 
     def fail(self, id: int, reason: str = "") -> None:
         """Report that a trial gave no value. `on_failure` says what follows."""
@@ -218,7 +210,10 @@ class Study:
         tolerance: float | None = None,
         on_failure: str | float | None = None,
     ) -> None:
-        """Change limits (`math.inf` removes one) and go on, also after a stop for a failure."""
+        """Change limits (`math.inf` removes one) and go on, also after a stop for a failure.
+
+        `on_failure` also applies to the failed trials that stopped the study.
+        """
         given = {"budget": budget, "max_cost": max_cost, "tolerance": tolerance, "on_failure": on_failure}
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         with self._journal.writing:
@@ -248,9 +243,10 @@ class Study:
             return summarise(self._current(), self)
 
     def observations(self) -> pd.DataFrame:
-        """A row per value: id (missing for history), arm, item if there are items, value and failed.
+        """A row per value: id (missing for history), arm, item if there are items, value, failed and early.
 
         Each arm's values are in the order in which they were asked for, so the table can be a `history`.
+        A value is early while an earlier trial of its arm has none.
         """
         with self._journal.lock:
             return observations(self._current())
@@ -273,6 +269,23 @@ class Study:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _exchange(self, pairs: list[tuple[int, Any]], n: int) -> tuple[int, list[Trial]]:
+        """`tell_many` and `ask(n)` in one write, since a sync is most of what a stored trial costs."""
+        journal = self._journal
+        with journal.writing:
+            if fresh := all_news(journal.state, pairs):
+                journal.add(Told(fresh))
+            trials = self._hand_out(n, may_read_ahead=True) if n and not journal.state.rounds.due else []
+        self._advance()
+        return len(fresh), trials
+
+    def _hand_out(self, limit: int, may_read_ahead: bool) -> list[Trial]:
+        journal = self._journal
+        trials = journal.state.hand_out(limit, may_read_ahead)
+        if trials and journal.path:
+            journal.keep(Asked([(journal.state.ledger.arms[t.id], t.position, t.n) for t in trials]))
+        return trials
 
     def _current(self) -> State:
         with self._journal.reading:

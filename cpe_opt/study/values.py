@@ -17,6 +17,7 @@ from cpe_solvers.errors import Error
 # Values travel through a study as the bytes of doubles, which are quick to join and to store.
 VALUE = np.dtype("<f8")
 _pack_one = struct.Struct("<d").pack
+_NUMPY_SCALARS = frozenset({np.bool_, np.int32, np.int64, np.float32, np.float64})
 
 
 class Checker:
@@ -30,7 +31,9 @@ class Checker:
 
     def pack(self, arm: int, n: int, given: Any) -> bytes:
         """The bytes of a trial's `n` values."""
-        if n == 1 and isinstance(given, float | int) and self._low[arm] <= given <= self._high[arm]:
+        if type(given) in _NUMPY_SCALARS:
+            given = float(given)
+        if n == 1 and isinstance(given, (float, int)) and self._low[arm] <= given <= self._high[arm]:
             return _pack_one(given)
         values = self.array(arm, given)
         if len(values) != n:

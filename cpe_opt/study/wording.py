@@ -16,7 +16,7 @@ _LONGEST_NAME = 80
 _STOPS = {
     None: "the study is still running",
     "budget": "the budget is spent",
-    "max_cost": "max_cost is reached",
+    "max_cost": "the cost limit is reached",
     "exhausted": "there is nothing left to measure",
     "only_set": "only one set is feasible",
     "failure": "a measurement failed",
@@ -72,7 +72,7 @@ def assumptions(result: Result) -> tuple[str, ...]:
         said.append("The history is in the order in which it was measured, and was not selected by value.")
     if result.substituted:
         said.append(
-            f"The number given as on_failure stands in for {counted(result.substituted, 'failed trial')}."
+            f"The number given for failures stands in for {counted(result.substituted, 'failed trial')}."
         )
     if result.failures > result.substituted:
         repeated = result.failures - result.substituted

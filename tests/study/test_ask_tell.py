@@ -1,6 +1,10 @@
+import io
 import math
 import pickle
 import random
+import signal
+import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -294,8 +298,52 @@ def test_threads_can_share_a_study():
     assert len({trial.seed for trial in trials}) == running.result().samples == 200
 
 
-def test_values_that_spill_to_disk_come_back(monkeypatch):
+@pytest.mark.parametrize("policy, substituted", [(0.25, 1), ("retry", 0)])
+def test_a_new_policy_applies_to_the_failure_that_stopped_the_study(policy, substituted, tmp_path):
+    running = study(storage=tmp_path / "s.db")
+    running.fail(running.ask(1)[0].id)
+    running.update(on_failure=policy)
+    assert not running.pending and running.result().substituted == substituted
+    assert finish(running).certified and cpe.Study.open(running.path).result() == running.result()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a timer signal")
+def test_ctrl_c_at_any_moment_of_ask_and_tell_changes_nothing():
+    settings = TIED | {"budget": 12_000, "on_failure": "retry"}
+    running, rng, presses = study(**settings), random.Random(0), 0
+
+    def work(running):
+        while not running.done:
+            for trial in reversed(running.ask(8, reissue=True)):
+                running.tell(trial.id, trial.seed % 2)
+
+    before = signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        while not running.done:
+            assert (presses := presses + 1) < 20_000
+            try:
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 1e-3))
+                work(running)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt:
+                pass
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    work(calm := study(**settings))
+    assert running.result().trace == calm.result().trace and streams(running) == streams(calm)
+
+
+@pytest.mark.parametrize("room", [math.inf, 203, 0])
+def test_values_that_spill_to_disk_come_back(monkeypatch, tmp_path, room):
+    class Disk(io.FileIO):
+        def write(self, data):
+            if self.tell() >= room:
+                raise OSError("no space left")
+            return super().write(data[: min(len(data), room - self.tell())])
+
     expected = explore().study.observations()
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda buffering: Disk(tmp_path / "spill", "w+"))
     monkeypatch.setattr(ledger, "_KEPT_IN_MEMORY", 64)
     running = study()
     first, *_ = step(running, 20)

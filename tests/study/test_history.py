@@ -44,6 +44,25 @@ def test_observations_pass_from_study_to_study():
     assert second.study.observations()["value"].nunique() == 100
 
 
+def test_a_moving_window_of_history_repeats_no_seed():
+    window, settings = explore(fair, **TIED | {"budget": 40}).study.observations(), TIED | {"budget": 40}
+    for _ in range(2):
+        seen = explore(fair, history=window, **settings).study.observations()
+        assert seen["value"].nunique() == 80
+        window = seen.tail(40)
+
+
+def test_values_that_overtook_a_missing_one_are_no_history(caplog):
+    first = study(PAIR, min_round=40)
+    for trial in first.ask():
+        if (trial.arm, trial.position) != ("a", 3):
+            first.tell(trial.id, 0.5)
+    seen = first.observations()
+    kept = streams(study(PAIR, history=seen, budget=0))
+    assert len(seen) == first.result().samples and "left out" in caplog.text
+    assert (len(kept["a"]), kept["b"]) == (3, streams(first)["b"])
+
+
 def test_counts_are_shuffled():
     counts = pd.DataFrame({"arm": ["a", "a", "b", "b"], "value": [1, 0, 0, 1], "count": [400, 600, 400, 600]})
     running = study(PAIR, history=counts)

@@ -1,5 +1,7 @@
 """The loop that calls the user's function."""
 
+import contextlib
+import copy
 import multiprocessing
 import os
 import random
@@ -17,6 +19,7 @@ from scipy.stats import norm
 
 import cpe_opt as cpe
 from cpe_opt.study.running.generators import find_generators, reseed
+from cpe_opt.study.storage.connection import Connection
 from tests.study import support
 from tests.study.support import PAIR, TIED, coin, explore, fair, study
 
@@ -66,6 +69,42 @@ def test_ctrl_c_leaves_a_result_that_can_go_on(storage, n_jobs):
 
 
 @posix
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_measurement_that_ctrl_c_cut_short_does_not_count(n_jobs):
+    cut_short, returned = [], threading.Event()
+
+    def measure(trial):
+        if trial.id == 5:
+            with contextlib.suppress(KeyboardInterrupt):
+                cut_short.append(trial)
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                time.sleep(0.02)
+            returned.set()
+        elif trial.id > 5:
+            returned.wait(5)
+        return coin(trial)
+
+    result = explore(measure, n_jobs=n_jobs)
+    assert result.stop_reason == "interrupted" and cut_short[0] in result.study.pending
+
+
+@posix
+@pytest.mark.parametrize("owner, step", [(cpe.algorithms.Race, "absorb"), (cpe.Study, "result")])
+def test_ctrl_c_pressed_again_and_again_still_leaves_a_result(monkeypatch, owner, step):
+    original = getattr(owner, step)
+
+    def pressing(*arguments):
+        for _ in range(3):
+            signal.raise_signal(signal.SIGINT)
+        return original(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, step, pressing)
+        result = explore()
+    assert result.samples > 0 and result.study.run(coin) == explore()
+
+
+@posix
 def test_ctrl_c_waits_for_a_round_to_be_absorbed(monkeypatch):
     expected, absorb = explore(), cpe.algorithms.Race.absorb
     with monkeypatch.context() as patch:
@@ -86,6 +125,20 @@ def test_the_timeout_ends_a_run_that_hangs(n_jobs):
     )
     release.set()
     assert (result.stop_reason, result.samples) == ("timeout", 9)
+
+
+@posix
+def test_the_timeout_works_where_ctrl_c_is_ignored():
+    def measure(trial):
+        signal.raise_signal(signal.SIGINT)
+        return coin(trial) if trial.id < 9 else time.sleep(10)
+
+    usual = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        result = explore(measure, timeout=0.5)
+    finally:
+        restored = signal.signal(signal.SIGINT, usual)
+    assert (result.stop_reason, result.samples, restored) == ("timeout", 9, signal.SIG_IGN)
 
 
 def test_an_exception_in_measure_is_logged_and_the_run_can_go_on(storage, caplog):
@@ -120,8 +173,28 @@ def test_a_fault_in_a_solver_raises_with_the_result_so_far(monkeypatch):
         explore()
     assert stop.value.result.samples > 0 and isinstance(stop.value.__cause__, ZeroDivisionError)
     assert stop.value.result.study.run(coin) == explore()
-    with pytest.raises(ZeroDivisionError):
+
+
+def test_a_fault_in_the_callback_raises_with_the_result_so_far():
+    with pytest.raises(cpe.RunError, match="ZeroDivisionError") as stop:
         explore(callback=lambda result: 1 / 0)
+    assert stop.value.result.study.run(coin) == explore()
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_stored_run_takes_about_one_write_a_trial(tmp_path, monkeypatch, n_jobs):
+    commits, commit = [], Connection.commit
+    monkeypatch.setattr(Connection, "commit", lambda self: commits.append(commit(self)))
+    result = explore(fair, storage=tmp_path / "s.db", n_jobs=n_jobs, min_round=100, **TIED | {"budget": 200})
+    assert (result.samples, result.pending) == (200, 0) and len(commits) < 250
+
+
+@pytest.mark.filterwarnings("error")
+def test_settings_may_be_numpy_scalars_and_a_misspelt_one_is_named():
+    settings = {"delta": np.float32(0.25), "budget": np.int16(900), "batched": np.True_, "timeout": np.inf}
+    assert explore(**settings) == explore(delta=0.25, budget=900, batched=True)
+    with pytest.raises(cpe.Error, match="'budgt'"):
+        explore(budgt=5)
 
 
 def test_the_callback_sees_each_round_and_may_stop():
@@ -147,9 +220,10 @@ def die_once(marker, trial):
 
 def test_the_executors_faults_are_not_charged_to_an_arm(tmp_path):
     with ProcessPoolExecutor(2, SPAWN) as pool:
-        unsent = explore(lambda trial: 1, executor=pool, on_failure=0)
+        with pytest.raises(cpe.Error, match="cannot pickle measure"):
+            explore(lambda trial: 1, executor=pool, storage=tmp_path / "unmade.db")
         killed = explore(partial(die_once, tmp_path / "died"), executor=pool, on_failure=0)
-    assert (unsent.stop_reason, unsent.samples) == ("failure", 0) and "executor failed" in unsent.message
+    assert not (tmp_path / "unmade.db").exists() and "executor failed" in killed.message
     assert (killed.stop_reason, killed.failures) == ("failure", 0) and killed.pending
     assert killed.study.run(coin).trace == explore().trace
 
@@ -193,6 +267,23 @@ def test_generators_are_found_wherever_a_measure_keeps_them():
             draws.append(measure(None))
         assert draws[0] == draws[2] != draws[1]
     assert find_generators(coin) == []
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        partial(
+            lambda root, trial: np.random.default_rng(root.spawn(1)[0]).random(), np.random.SeedSequence(0)
+        ),
+        partial(lambda rng, trial: rng.spawn(1)[0].random(), np.random.default_rng(0)),
+        partial(lambda rngs, trial: rngs[0].random(), np.array(np.random.default_rng(0).spawn(2))),
+    ],
+)
+def test_copies_of_a_seed_sequence_or_an_array_of_generators_draw_differently(measure):
+    copies = [copy.deepcopy(measure) for _ in range(3)]
+    for seed, each in enumerate(copies):
+        reseed(find_generators(each), seed)
+    assert len({each(None) for each in copies}) == 3
 
 
 def run_and_log(path):

@@ -109,6 +109,21 @@ def test_sets_with_the_users_own_objects_must_be_given_again(path):
     assert cpe.Study.open(path, sets).result().samples == 3
 
 
+def test_objects_that_print_alike_cannot_be_stored(path):
+    alike = [object(), object()]
+    with pytest.raises(cpe.Error, match="cannot tell apart 2 arms"):
+        study(cpe.TopK(alike, 1), storage=path)
+    with pytest.raises(cpe.Error, match="cannot tell apart 2 items"):
+        study(items=[(each, "question") for each in alike], storage=path)
+    assert not path.exists()
+
+
+def test_settings_that_are_left_out_keep_their_stored_values(path):
+    first = study(storage=path, batched=8, min_round=20, budget=500)
+    assert cpe.Study(SETS, goal="max", storage=path).settings.batched == 8
+    assert study(storage=path).settings == first.settings
+
+
 def test_sets_with_the_users_own_code_must_be_the_same_again(path):
     def top(k):
         return cpe.OracleSet(list(MEANS), lambda weights: np.argsort(np.argsort(-weights)) < k)

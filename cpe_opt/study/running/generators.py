@@ -18,9 +18,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-Generator: TypeAlias = np.random.BitGenerator | np.random.RandomState | random.Random
+Generator: TypeAlias = np.random.BitGenerator | np.random.RandomState | np.random.SeedSequence | random.Random
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_LEAVES = frozenset({str, bytes, int, float, bool, type(None), np.ndarray, CodeType})
+_LEAVES = frozenset({str, bytes, int, float, bool, type(None), CodeType})
 
 
 def find_generators(function: Any) -> list[Generator]:
@@ -31,7 +31,6 @@ def find_generators(function: Any) -> list[Generator]:
         holder = stack.pop()
         if isinstance(holder, Generator):
             found.append(holder)
-            continue
         for part in _parts(holder, is_root=holder is function):
             if type(part) not in _LEAVES and id(part) not in seen:
                 seen[id(part)] = part
@@ -46,6 +45,8 @@ def reseed(generators: list[Generator], seed: int) -> None:
     ):
         if isinstance(generator, random.Random):
             generator.seed(sequence.generate_state(4).tobytes())
+        elif isinstance(generator, np.random.SeedSequence):  # or each copy would spawn the same children
+            np.random.SeedSequence.__init__(generator, sequence.entropy, spawn_key=sequence.spawn_key)
         elif isinstance(generator, np.random.RandomState):
             name = generator.get_state(legacy=False)["bit_generator"]
             generator.set_state(getattr(np.random, name)(sequence).state)
@@ -65,6 +66,13 @@ def _parts(holder: Any, is_root: bool) -> Iterator[Any]:
         yield from (holder.__closure__, holder.__defaults__, holder.__kwdefaults__, vars(holder))
         if is_root or not _in_library(holder.__module__):
             yield from _named(holder.__globals__, list(dict.fromkeys(_names(holder.__code__))))
+    elif isinstance(holder, np.random.BitGenerator):
+        yield holder.seed_seq
+    elif isinstance(holder, Generator):
+        return
+    elif isinstance(holder, np.ndarray):
+        if holder.dtype == object:
+            yield from holder.flat
     elif isinstance(holder, type):
         if not _in_library(holder.__module__):
             yield from (*vars(holder).values(), *holder.__bases__)

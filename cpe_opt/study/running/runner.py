@@ -12,12 +12,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from cpe_opt.study.errors import ClosedTrialError, RunError
+from cpe_opt.study.errors import ClosedTrialError, RunError, TrialError
+from cpe_opt.study.interrupts import Interrupts
 from cpe_opt.study.result import Result
 from cpe_opt.study.running.claims import Claims, claiming
 from cpe_opt.study.running.display import display
-from cpe_opt.study.running.interrupts import Interrupts
-from cpe_opt.study.running.workers import Failure, Workers
+from cpe_opt.study.running.workers import Failure, Workers, check_sendable
 from cpe_opt.study.settings import real_number, whole_number
 from cpe_opt.study.trial import Trial
 from cpe_solvers.errors import Error
@@ -50,10 +50,12 @@ class Options:
         if self.executor is not None and not isinstance(self.executor, Executor):
             hint = "; for Dask, give client.get_executor()"
             raise Error(f"executor must be a concurrent.futures.Executor, not {type(self.executor)}{hint}")
+        if self.executor is not None:
+            check_sendable(self.measure, self.executor)
         if self.n_jobs is not None:
             wanted = os.cpu_count() or 1 if self.n_jobs == -1 else self.n_jobs
             self.n_jobs = whole_number(wanted, "n_jobs", least=1, most=MOST_JOBS)
-        if self.timeout is not None:
+        if self.timeout not in (None, math.inf):
             self.timeout = real_number(self.timeout, "timeout", least=0)
 
 
@@ -74,11 +76,11 @@ class _Run:
         self._study, self._options, self._interrupts = study, options, interrupts
         self._claims, self._show = claims, show
         self._orphans: deque[Trial] = deque()
-        self._looked = -math.inf
+        self._ready: list[Trial] = []  # claimed already, and next to be measured
+        self._next_look = -math.inf
         self._rounds_reported = study.progress.rounds
         self._error: BaseException | None = None  # of `measure` or the executor
         self._fault: Exception | None = None  # makes the run raise
-        self._in_callback = False
         self._stop: str | None = None  # lets running trials finish, unlike an interrupt
         self._message = ""
 
@@ -89,15 +91,15 @@ class _Run:
             if options.executor is None and options.n_jobs in (None, 1):
                 self._run_inline()
             else:
-                with closing(Workers(options.measure, options.n_jobs, options.executor)) as workers:
+                workers = Workers(options.measure, options.n_jobs, options.executor, self._interrupts)
+                with closing(workers):
                     self._run_in(workers)
         except KeyboardInterrupt:
             self._interrupts.armed = False
             self._interrupts.note("interrupted")
-        except Exception as error:  # of an oracle, a solver or the file: what was measured must survive it
-            if self._in_callback:
-                raise
+        except Exception as error:  # of an oracle, the callback or the file: the values must survive it
             self._abort(error, f"{error}" if isinstance(error, Error) else Failure.of(error).reason)
+        self._interrupts.ending = True
         result = self._study.result()
         reason = result.stop_reason or self._stop or self._interrupts.reason
         raised = self._error if reason == "failure" else None
@@ -110,8 +112,9 @@ class _Run:
 
     def _run_inline(self) -> None:
         measure, tell, interrupts = self._options.measure, self._study.tell, self._interrupts
+        stored = self._study.path is not None
         while self._goes_on():
-            trials = self._next_trials(1 if self._study.path else _ASKED_AT_ONCE)
+            trials = self._next_trials(1 if stored else _ASKED_AT_ONCE)
             if not trials:
                 time.sleep(_POLL_SECONDS)  # another run holds what the round still needs
             for trial in trials:
@@ -126,9 +129,14 @@ class _Run:
                     if not self._goes_on():
                         break
                     continue
+                if not interrupts.armed:  # `measure` swallowed the interrupt, so its value was cut short
+                    break
                 interrupts.armed = False
                 try:
-                    tell(trial.id, value)
+                    if stored:
+                        self._tell_all([(trial.id, value)], free=1)
+                    else:
+                        tell(trial.id, value)
                 except Error as error:
                     self._refuse(error)
                     break
@@ -166,18 +174,23 @@ class _Run:
             elif isinstance(outcome := future.result(), Failure):
                 self._fail(trial, outcome)
             else:
-                measured.append((trial, outcome))
-        try:
-            if measured:
-                self._study.tell_many((trial.id, value) for trial, value in measured)
-        except Error:  # keep the values that are fine
-            for trial, value in measured:
-                try:
-                    self._study.tell(trial.id, value)
-                except Error as error:
-                    self._refuse(error)
+                measured.append((trial.id, outcome))
+        if measured:
+            self._tell_all(measured, free=workers.size - len(workers.running))
         self._claims.release([trial.id for trial, _ in finished])
         self._show()
+
+    def _tell_all(self, measured: list[tuple[int, Any]], free: int) -> None:
+        """Tell values and, in the same write, ask for trials for the `free` workers."""
+        asks = not (self._stop or self._interrupts.reason or self._ready or self._orphans or self._look_due())
+        try:
+            self._ready += self._claims.take(self._study._exchange(measured, free if asks else 0)[1])
+        except TrialError:  # keep the values that are fine
+            for trial, value in measured:
+                try:
+                    self._study.tell(trial, value)
+                except Error as error:
+                    self._refuse(error)
 
     def _goes_on(self) -> bool:
         study, callback = self._study, self._options.callback
@@ -187,16 +200,17 @@ class _Run:
             and (rounds := study.progress.rounds) > self._rounds_reported
         ):
             self._rounds_reported = rounds
-            result, self._in_callback = study.result(), True
-            self._stop = "callback" if callback(result) else None
-            self._in_callback = False
+            self._stop = "callback" if callback(study.result()) else None
         return not (self._stop or self._interrupts.reason or study.done)
 
     def _next_trials(self, most: int) -> list[Trial]:
         """Pending trials that nobody is measuring, or else new ones."""
         study, claims = self._study, self._claims
-        if not self._orphans and time.monotonic() > self._looked + _ORPHAN_SECONDS:
-            self._looked = time.monotonic()
+        if self._ready:
+            ready, self._ready = self._ready, []
+            return ready
+        if not self._orphans and self._look_due():
+            self._next_look = time.monotonic() + _ORPHAN_SECONDS
             self._orphans.extend(trial for trial in study.pending if trial.id not in claims.held)
         while self._orphans and most:
             for trial in claims.take([self._orphans.popleft()]):
@@ -204,6 +218,9 @@ class _Run:
                     return [trial]
                 claims.release([trial.id])
         return claims.take(study.ask(most)) if most else []
+
+    def _look_due(self) -> bool:
+        return time.monotonic() > self._next_look
 
     def _fail(self, trial: Trial, failure: Failure) -> None:
         # Ctrl-C also reaches the programs that `measure` started; that is no failure of the arm.

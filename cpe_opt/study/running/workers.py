@@ -14,8 +14,10 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+from cpe_opt.study.interrupts import Interrupts
 from cpe_opt.study.running.generators import find_generators, reseed, reseed_globals
 from cpe_opt.study.trial import Trial
+from cpe_solvers.errors import Error
 
 _THIS_IMPORT = uuid.uuid4().hex
 
@@ -64,7 +66,14 @@ def _calls(run: str) -> Iterator[int]:
 class Workers:
     """Keeps up to `size` trials running."""
 
-    def __init__(self, measure: Callable[[Trial], Any], size: int | None, executor: Executor | None) -> None:
+    def __init__(
+        self,
+        measure: Callable[[Trial], Any],
+        size: int | None,
+        executor: Executor | None,
+        interrupts: Interrupts,
+    ) -> None:
+        self._interrupts = interrupts
         self.size = size or _capacity(executor)
         self.running: dict[Future[Any], Trial] = {}
         self._owned = executor is None
@@ -76,7 +85,7 @@ class Workers:
     def submit(self, trial: Trial) -> None:
         future = self._executor.submit(self._job, trial)
         self.running[future] = trial
-        future.add_done_callback(self._finished.put)
+        future.add_done_callback(self._on_done)
 
     def collect(self, patience: float) -> list[tuple[Trial, Future[Any]]]:
         """The trials that have finished, after waiting up to `patience` seconds for the first."""
@@ -92,6 +101,24 @@ class Workers:
             future.cancel()
         if self._owned:
             self._executor.shutdown(wait=not self.running)
+
+    def _on_done(self, future: Future[Any]) -> None:
+        # Ctrl-C also reaches the programs that `measure` started, and one that it cut short looks fast.
+        if self._interrupts.reason != "interrupted":
+            self._finished.put(future)
+
+
+def check_sendable(measure: Callable[[Trial], Any], executor: Executor) -> None:
+    """Raise if a standard process pool could not send `measure` to its workers."""
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing.reduction import ForkingPickler
+
+    if type(executor) is ProcessPoolExecutor:
+        try:
+            ForkingPickler.dumps(measure)
+        except Exception as error:
+            advice = "define it at the top level of a module, or use n_jobs alone for threads"
+            raise Error(f"a process pool cannot pickle measure ({error}); {advice}") from error
 
 
 def _capacity(executor: Any) -> int:

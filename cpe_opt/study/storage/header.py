@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,10 @@ class Header:
 
     @classmethod
     def of(cls, study_id: str, problem: Problem, only: Mask | None) -> Header:
+        _require_distinguishable(problem.arms, "arms")
+        if (pools := problem.pools) is not None:
+            for pool in pools.items[:1] if pools.shared else pools.items:
+                _require_distinguishable(pool, "items")
         arms = encode(list(problem.arms))
         return cls(
             study_id, arms, _describe_sets(problem.sets), _describe_settings(problem), problem.earlier, only
@@ -102,6 +107,18 @@ class Header:
                 _require_equal(name, self.settings[name], value)
         if not all(map(np.array_equal, vars(self.earlier).values(), vars(problem.earlier).values())):
             raise Error("the stored study began with another history; leave history out to resume it")
+
+
+def _require_distinguishable(labels: Sequence[Any], name: str) -> None:
+    """Objects are known by their repr alone. If two share one, a resumed study could mix up their values."""
+    described = Counter(json.dumps(label) for label in map(encode, labels) if isinstance(label, dict | list))
+    for text, times in described.items():
+        if times > 1 and '{"opaque": ' in text:
+            label = decode(json.loads(text), describe=True)
+            advice = f"use names or ids as {name}, or give each its own repr"
+            raise Error(
+                f"a stored study cannot tell apart {times} {name} that print as {label!s:.80}; {advice}"
+            )
 
 
 def _describe_sets(sets: DecisionSet) -> dict[str, Any]:

@@ -2,9 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
 import threading
+from collections.abc import Iterator
 from typing import Self
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back until a short change of state is complete."""
+    handler = signal.getsignal(signal.SIGINT) if _on_main_thread() else None
+    if not callable(handler):
+        yield
+        return
+    arrived: list[int] = []
+    try:
+        signal.signal(signal.SIGINT, lambda number, frame: arrived.append(number))
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        for number in arrived:
+            handler(number, None)
 
 
 class Interrupts:
@@ -13,10 +32,15 @@ class Interrupts:
     def __init__(self, timeout: float | None) -> None:
         self.reason: str | None = "timeout" if timeout == 0 else None
         self.armed = False
+        self.ending = False  # only the result is left to make, and without it all values would be lost
         self._signals = 0
         self._timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), self._expire) if timeout else None
-        on_main = threading.current_thread() is threading.main_thread()
-        self._handles = on_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        self._usual = signal.getsignal(signal.SIGINT)
+        self._ignored = (
+            self._usual is signal.SIG_IGN
+        )  # as in a background job; the timer still needs the signal
+        wanted = self._usual is signal.default_int_handler or (self._ignored and self._timer is not None)
+        self._handles = wanted and _on_main_thread()
         self._thread = threading.get_ident()
 
     def __enter__(self) -> Self:
@@ -32,15 +56,17 @@ class Interrupts:
             self._timer.cancel()
             self._timer.join()
         if self._handles:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGINT, self._usual)
 
     def note(self, reason: str) -> None:
         self.reason = self.reason or reason
 
     def _on_signal(self, *_: object) -> None:
+        if self._ignored and self.reason != "timeout":
+            return
         self.note("interrupted")
         self._signals += 1
-        if self.armed or self._signals > 1:
+        if self.armed or (self._signals > 1 and not self.ending):
             self.armed = False
             raise KeyboardInterrupt
 
@@ -48,3 +74,7 @@ class Interrupts:
         self.note("timeout")
         if self._handles and self.armed and hasattr(signal, "pthread_kill"):
             signal.pthread_kill(self._thread, signal.SIGINT)  # breaks into a measurement that hangs
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
