@@ -21,9 +21,9 @@ from cpe_solvers.oracle import Oracle
 # whenever that halves the stake, and the last few stay live.
 HORIZON = 10.0
 GENERATIONS = 4
-# Shares of the delta that is left: for a counted bet, for a favourite that is surely right, and
-# the extra for a favourite once the tolerance is about to end the run.
-COUNTED_SHARE, FAVOURITE_SHARE, ENDING_SHARE = 0.03, 0.55, 0.25
+# Shares of the delta that is left: for a counted bet, and for a favourite that is surely right. A round
+# opens at most three counted bets and one favourite, so it never takes all.
+COUNTED_SHARE, FAVOURITE_SHARE = 0.03, 0.55
 # The leader is backed once it is this likely to be right.
 WORTH_BACKING = 0.25
 # How much the samples must grow before another set is backed, and before the same one is backed again.
@@ -116,20 +116,17 @@ class Staking:
         )
 
     def _favourite_share(self) -> float:
-        """More of delta the likelier the leader is to be the answer, and the sooner the run will end."""
+        """More of delta the likelier the leader is to be the answer."""
         tolerance = self._task.tolerance
         # Each challenger counts once, not once for each of its arms. Rivals that are no arm's
         # challenger add about half as much again.
         odds = np.exp(-LOGISTIC * self._scores)
         chance = math.exp(-1.5 * (odds / (1 + odds) / self._distances).sum())
-        ending = 0.0
         if tolerance:
             errors = np.sqrt(self._forecast.gap_errors)
             regret = float((errors * np.log1p(odds) / self._distances).sum()) / LOGISTIC
             chance = max(chance, tolerance / (tolerance + 2 * regret))
-            error = max(errors[self._scores.argmin()], math.sqrt(self._forecast.errors @ self._joint_rival))
-            ending = min(tolerance / float(error), 1) ** 2
-        return FAVOURITE_SHARE * chance + ENDING_SHARE * ending if chance >= WORTH_BACKING else 0.0
+        return FAVOURITE_SHARE * chance if chance >= WORTH_BACKING else 0.0
 
     def _kelly(self, favourite: Mask, charge: float) -> float:
         """The stake that beats the favourite's hardest rivals soonest, if it is going to win."""
