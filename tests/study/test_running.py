@@ -78,7 +78,7 @@ def test_a_measurement_that_ctrl_c_cut_short_does_not_count(n_jobs):
             with contextlib.suppress(KeyboardInterrupt):
                 cut_short.append(trial)
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-                time.sleep(0.02)
+                time.sleep(0.1)
             returned.set()
         elif trial.id > 5:
             returned.wait(5)

@@ -89,11 +89,13 @@ class Workers:
 
     def collect(self, patience: float) -> list[tuple[Trial, Future[Any]]]:
         """The trials that have finished, after waiting up to `patience` seconds for the first."""
-        finished = []
+        finished, before = [], self._interrupted()
         with contextlib.suppress(queue.Empty):
             finished.append(self._finished.get(timeout=patience))
             while True:
                 finished.append(self._finished.get_nowait())
+        if self._interrupted() and not before:  # Python may hear of a signal only once the wait is over
+            return []
         return [(self.running.pop(future), future) for future in finished]
 
     def close(self) -> None:
@@ -104,8 +106,11 @@ class Workers:
 
     def _on_done(self, future: Future[Any]) -> None:
         # Ctrl-C also reaches the programs that `measure` started, and one that it cut short looks fast.
-        if self._interrupts.reason != "interrupted":
+        if not self._interrupted():
             self._finished.put(future)
+
+    def _interrupted(self) -> bool:
+        return self._interrupts.reason == "interrupted"
 
 
 def check_sendable(measure: Callable[[Trial], Any], executor: Executor) -> None:
