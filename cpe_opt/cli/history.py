@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from cpe_opt.cli.output import remark
 from cpe_opt.cli.records import Items, Records
 from cpe_solvers.arrays import Integers, Vector
 
@@ -18,6 +20,7 @@ _FALSE_ALARM = 1e-6
 def as_history(records: Records, arms: Sequence[Hashable], pools: Items | None) -> Any:
     if pools is not None:
         return records.by_item(arms, pools)
+    records = _without_early(records)
     if records.counts is not None:
         import pandas as pd
 
@@ -27,6 +30,20 @@ def as_history(records: Records, arms: Sequence[Hashable], pools: Items | None) 
     _refuse_sorted(records, order, arms)
     entries = np.split(order, np.bincount(records.arms, minlength=len(arms)).cumsum()[:-1])
     return {arm: records.values[own] for arm, own in zip(arms, entries, strict=True) if len(own)}
+
+
+def _without_early(records: Records) -> Records:
+    """An export marks the values that overtook a pending trial. With them, lateness would choose the data."""
+    if not records.table.has("early"):
+        return records
+    marks = np.array(records.table.texts("early"))[records.rows]
+    for entry in np.flatnonzero(~np.isin(marks, ["", "0", "1"]))[:1]:
+        raise records.error(int(entry), f"the column `early` takes 0 or 1, not {str(marks[entry])!r}")
+    kept = marks != "1"
+    if early := int((~kept).sum()):
+        remark(f"{records.table.name}: left out {early:,} early value(s), told before an earlier trial's.")
+    columns = {name: getattr(records, name) for name in ("rows", "arms", "values", "counts")}
+    return replace(records, **{name: column[kept] for name, column in columns.items() if column is not None})
 
 
 def _refuse_sorted(records: Records, order: Integers, arms: Sequence[Hashable]) -> None:

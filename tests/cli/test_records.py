@@ -25,6 +25,16 @@ def test_history_keeps_its_order_and_names_what_it_leaves_out(cli):
     assert values_of(cli, "a") == [0.9, 0.1]
 
 
+def test_values_that_overtook_a_pending_trial_are_not_history(cli):
+    cli.best_of("ab", "--min-round", 6)
+    sheet = cli("ask", "s.db").rows
+    late = next(row for row in sheet if row["arm"] == "a")
+    cli("tell", "s.db", cli.write_rows("t.csv", [row | {"value": 1} for row in sheet if row is not late]))
+    cli("export", "s.db", "-o", "e.csv")
+    assert "early value" in cli.best_of("ab", "--history", "e.csv", name="next.db").err
+    assert (values_of(cli, "a", "next.db"), values_of(cli, "b", "next.db")) == ([], [1, 1, 1])
+
+
 def test_counted_history_is_shuffled(cli):
     cli.best_of("ab", "--history", cli.write("h.csv", COUNTED))
     values = values_of(cli, "a")

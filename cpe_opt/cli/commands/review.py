@@ -89,6 +89,8 @@ def export(
     """Write every observation as CSV, fit for another study's --history."""
     with Study.open(path) as study:
         frame = study.result().to_dataframe() if estimates else study.observations()
+        if not estimates:  # spreadsheets translate True and False
+            frame = frame.astype({"early": int})
         if recording_of(study):  # so that they cannot pass for measurements in a --history
             frame = frame.rename(columns={"value": "replayed"})
         columns = dict(zip(frame.columns, frame.to_numpy(object, na_value="").T.tolist(), strict=True))

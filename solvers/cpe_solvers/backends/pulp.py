@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import cached_property
 from importlib.util import find_spec
 from math import inf
 from time import perf_counter
@@ -24,7 +25,12 @@ class Pulp(Backend):
     """Wraps a PuLP solver, such as `pulp.GUROBI_CMD(msg=False)`. Its own options bound each solve."""
 
     def __init__(self, solver: Any = None) -> None:
-        self.solver = _cbc() if solver is None else solver
+        self._given = solver
+
+    @cached_property
+    def solver(self) -> Any:
+        """Made on first use, so that reading a study does not load PuLP."""
+        return _cbc() if self._given is None else self._given
 
     def check(self) -> None:
         if not hasattr(self.solver, "available"):
