@@ -99,3 +99,10 @@ def test_a_huge_cost_hides_no_set_within_the_limit(huge, refund, monkeypatch):
 def test_a_huge_cost_does_not_make_a_limit_look_impossible():
     parent = cpe.BinaryProgram(range(4), [({0: 2, 1: 3, 2: 2, 3: 2, "t": -1}, 4, 4)], {"t": (0, 30, True)})
     assert best_of(parent.limit({0: 9, 1: 1e15, 2: 5, 3: 6}, at_most=14), [3, 9, 1, 2]) == [0, 2]
+
+
+def test_continuous_variables_may_have_any_unit():
+    costs = {0: -3e9, 1: 6e9, 2: -2e9, 3: 3e9}
+    rules = [(costs | {"t": 1e-6, "u": -1e-6}, -3e9, -3e9), ({"t": 1, "u": -1}, 0, None)]
+    sets = cpe.BinaryProgram(range(4), rules, dict.fromkeys("tu", POSITIVE))
+    brute.fuzz(sets, [frozenset({0}), frozenset({0, 2})], np.random.default_rng(0), 3)

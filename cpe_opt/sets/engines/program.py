@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -19,19 +20,22 @@ from cpe_solvers.backends.cpsat import CpSat
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.linear import LinearDescription, Rows
-from cpe_solvers.rows import unit_rows, whole_rows
+from cpe_solvers.rows import row_sums, unit_rows, whole_rows
 
 MOST_LISTED = 4_096
 # Nodes before CP-SAT is asked, its deterministic seconds, and nodes after it. `maximize` gets more of those.
 FIRST_NODES, EFFORT, LAST_NODES, THOROUGH = 60, 0.5, 500, 40
 # The share of its terms by which a row with a continuous column may be missed.
 _DUST = 1e-9
+_SCALING_ROUNDS = 20
 
 
 class Program:
     """Unlike a family's own description, this one may have columns that are fractional or unbounded."""
 
     def __init__(self, description: LinearDescription, arm_count: int, *, all_whole: bool = True) -> None:
+        if not all_whole:
+            description = _in_even_units(description)
         self.description, self.arm_count, self.all_whole = description, arm_count, all_whole
         self.rows = unit_rows(description.rows)
         self.whole = description.whole | all_whole
@@ -96,6 +100,21 @@ class Program:
     def _table(self, fixed: Face) -> SetTable | None:
         sets = list_solutions(self.description, fixed, MOST_LISTED) if self.is_plain else None
         return None if sets is None else SetTable(sets)
+
+
+def _in_even_units(description: LinearDescription) -> LinearDescription:
+    """Each continuous column in the power of two that evens out its rows, for the LP solver's tolerances."""
+    rows, width = description.rows, len(description.low)
+    matrix, lengths = rows.matrix.copy(), np.diff(rows.matrix.indptr)
+    bits, column = np.frexp(matrix.data)[1], matrix.indices
+    entries, shift = np.bincount(column, minlength=width).clip(1), np.zeros(width)
+    for _ in range(_SCALING_ROUNDS):
+        usual = np.repeat(row_sums(rows, bits + shift[column]) / lengths.clip(1), lengths)
+        shift = np.where(description.whole, 0.0, np.bincount(column, usual - bits, width) / entries)
+    unit = np.ldexp(1.0, shift.round().astype(int))
+    matrix.data *= unit[column]
+    low, high = description.low / unit, description.high / unit
+    return replace(description, rows=replace(rows, matrix=matrix), low=low, high=high)
 
 
 class _LinearSearch(Search):
