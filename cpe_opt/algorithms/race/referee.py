@@ -15,7 +15,7 @@ from cpe_solvers.rounding import rounding_allowance
 from cpe_solvers.screen import best_gains
 from cpe_solvers.solver import Decision, Verdict
 
-# The most regions to consult in a round, for settling and for the loss bound each.
+# The most regions to consult in a round for settling.
 CONSULTED = 3
 
 
@@ -76,7 +76,7 @@ def best_answer(
     starts = (corners * answers).sum(axis=1) - slacks
     hopes = np.full(len(usable), -np.inf)
     pick = len(usable) - 1
-    for _ in range(CONSULTED):
+    for _ in usable:
         bound, rival = loss_bound(usable[pick].region, answers[pick], fixed, oracle)
         if bound < least:
             best, least = answers[pick], bound

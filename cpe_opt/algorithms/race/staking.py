@@ -18,9 +18,9 @@ from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.oracle import Oracle
 
 # Counted bets are sized for the time when the samples have grown this much. A new generation opens
-# whenever that halves the stake, and the last few stay live.
+# whenever that halves the stake, and the last two stay live.
 HORIZON = 10.0
-GENERATIONS = 4
+GENERATIONS = 2
 # Shares of the delta that is left: for a counted bet, and for a favourite that is surely right. A round
 # opens at most three counted bets and one favourite, so it never takes all.
 COUNTED_SHARE, FAVOURITE_SHARE = 0.03, 0.55
