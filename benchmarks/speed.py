@@ -83,7 +83,7 @@ FAMILIES = {
     "PerGroup": lambda arms: problems.groups([10] * (arms // 10)),
     "Assignment": lambda arms: problems.grid(isqrt(arms), isqrt(arms)),
     "SpanningTree": lambda arms: cpe.SpanningTree(
-        problems.random_graph(np.random.default_rng(0), max(arms // 10, 10), arms)
+        problems.random_graph(np.random.default_rng(0), max(arms // 10, isqrt(4 * arms)), arms)
     ),
     "Path": lambda arms: problems.layered_paths(arms // (w := 10 if arms > 400 else 3) ** 2 + 1, w),
     "OneBlock": lambda arms: cpe.OneBlock([range(first, first + 5) for first in range(0, arms, 5)]),
@@ -177,7 +177,7 @@ def interface_table(bench, sizes):
 def main():
     options = command_line(__doc__).parse_args()
     bench = Benchmark("speed", options)
-    names, runs, sizes = ("matching-10", "matching-14-long", "top-10-of-100"), 5, (30, 400)
+    names, runs, sizes = ("matching-10", "matching-14-long", "top-10-of-100"), 20, (30, 400)
     large = {"TopK": 100_000, "Assignment": 10_000, "SpanningTree": 10_000, "Path": 10_000}
     if options.quick:
         names, runs, sizes, large = ("matching-5",), 1, (30,), {"TopK": 1000}

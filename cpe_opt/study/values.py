@@ -31,10 +31,12 @@ class Checker:
 
     def pack(self, arm: int, n: int, given: Any) -> bytes:
         """The bytes of a trial's `n` values."""
-        if type(given) in _NUMPY_SCALARS:
-            given = float(given)
-        if n == 1 and isinstance(given, (float, int)) and self._low[arm] <= given <= self._high[arm]:
-            return _pack_one(given)
+        if n == 1:
+            one = float(given) if type(given) in _NUMPY_SCALARS else given
+            if type(given) is np.ndarray and given.shape == (1,) and given.dtype == VALUE:
+                one = given.item()
+            if isinstance(one, (float, int)) and self._low[arm] <= one <= self._high[arm]:
+                return _pack_one(one)
         values = self.array(arm, given)
         if len(values) != n:
             raise Error(f"arm {self._arms[arm]!r}: the trial asks for {n} value(s), not {len(values)}")

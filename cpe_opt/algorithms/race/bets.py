@@ -73,18 +73,16 @@ class Book:
     def keep(self, live: Mask) -> None:
         if not live.all():
             self.live = [terms for terms, kept in zip(self.live, live, strict=True) if kept]
-            self._staked, self._sums, self._penalties = (
-                self._staked[live],
-                self._sums[live],
-                self._penalties[live],
-            )
+            self._staked = self._staked[live]
+            self._sums, self._penalties = self._sums[live], self._penalties[live]
 
     def add_stakes(self, stakes: Vector) -> None:
         self._staked += stakes
 
     def add_scores(self, arms: Integers, sums: Vector, penalties: Vector | float) -> None:
-        self._sums[:, arms] += sums
-        self._penalties[:, arms] += penalties
+        columns = slice(None) if len(arms) == self._sums.shape[1] else arms  # a slice is far quicker
+        self._sums[:, columns] += sums
+        self._penalties[:, columns] += penalties
 
     def claims(self, is_open: Mask, penalty_scale: Vector, rounding: float) -> list[Claim]:
         """Each bet's region. `rounding` is the relative error that the sums may have gathered."""

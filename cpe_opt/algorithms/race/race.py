@@ -62,9 +62,9 @@ class Race(Algorithm):
         self.book.open(bets.from_notes(plan.notes))
         self.book.add_stakes(stakes)
         self.book.add_scores(plan.arms, *self.evidence.score(plan.arms, plan.counts, values, stakes))
-        if (known := np.flatnonzero(self._exhausted())).size:
+        if self.task.pool_sizes is not None and (known := np.flatnonzero(self._exhausted())).size:
             self.book.add_scores(known, stakes[:, None] * self.tally.means[known], 0.0)
-        self._worth = float(plan.counts.mean())
+        self._worth = len(values) / len(plan.arms)
         super().absorb(plan, values)
 
     def judge(self) -> Finding:

@@ -42,6 +42,8 @@ def settle(
     # A test can hardly settle an arm whose challenger at the plain estimates still looks plausible.
     gains = np.array([outlook.challenger_gains(claim.region) for claim in usable])
     hopeful = gains < 0
+    if not (always_test or hopeful.any()):
+        return fixed
     for turn in range(CONSULTED):
         prospects = (hopeful & (fixed[outlook.arms] == OPEN)).sum(axis=1)
         if always_test and turn == 0:

@@ -99,7 +99,7 @@ class _Run:
             self._interrupts.note("interrupted")
         except Exception as error:  # of an oracle, the callback or the file: the values must survive it
             self._abort(error, f"{error}" if isinstance(error, Error) else Failure.of(error).reason)
-        self._interrupts.ending = True
+        self._interrupts.waiting = True
         result = self._study.result()
         reason = result.stop_reason or self._stop or self._interrupts.reason
         raised = self._error if reason == "failure" else None
