@@ -88,6 +88,10 @@ class ArmNoise:
     means: Range | None = None
     values: Range | None = None
 
+    def __post_init__(self) -> None:
+        if self.sigma is not None and ((self.sigma > 0) & (self.sigma < 1 / LARGEST_VALUE)).any():
+            raise Error(f"noise below {1 / LARGEST_VALUE:g} is too small to compute with; use larger units")
+
     def negated(self) -> ArmNoise:
         """The model of the negated values, since algorithms only maximise."""
         return ArmNoise(

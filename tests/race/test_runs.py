@@ -136,3 +136,12 @@ def test_constant_arms_do_not_inflate_the_rounds():
 def test_few_large_rounds_still_fit_the_budget(pace):
     result = explore(3, lambda trial: trial.rng.normal(trial.arm), noise=cpe.Normal(), budget=900, **pace)
     assert result.certified
+
+
+def test_a_nearly_free_arm_does_not_swallow_the_run():
+    measure, price = lambda trial: trial.rng.normal(trial.arm, 1, trial.n), [1e-40, 1e-40, 1]
+    assert explore(3, measure, noise=cpe.SubGaussian(1), price=price, batched=True).certified
+
+
+def test_values_too_small_to_square_certify_nothing():
+    assert not explore(2, lambda trial: 1e-170 * trial.rng.normal(), noise=cpe.Normal(), budget=200).certified

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from cpe_solvers.arrays import Vector
@@ -11,14 +13,15 @@ def _log_union(log_counts: Vector, charges: Vector) -> Vector:
     """log Σ_d count_d·exp(−c·d) for each charge c."""
     distances = np.flatnonzero(log_counts > -np.inf)
     terms = log_counts[distances] - charges[:, None] * distances
-    peaks = terms.max(axis=1)
-    totals: Vector = peaks + np.log(np.exp(terms - peaks[:, None]).sum(axis=1))
+    totals: Vector = np.logaddexp.reduce(terms, axis=1, initial=-np.inf)
     return totals
 
 
 def least_charge(log_counts: Vector, delta: float) -> float:
     """About the least c, and never less, with Σ_d count_d·exp(−c·d) <= delta."""
     distances = np.flatnonzero(log_counts > -np.inf)
+    if not distances.size:  # one set is left, although a loose oracle still shows open arms
+        return -math.log(delta)
     # The largest term alone must fit, and it is enough that each is within an equal share.
     low, high = (((log_counts[distances] - np.log(delta / n)) / distances).max() for n in (1, len(distances)))
     charges = np.linspace(low, high, 48) + 1e-9

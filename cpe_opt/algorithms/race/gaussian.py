@@ -6,6 +6,7 @@ import numpy as np
 
 from cpe_opt.algorithms.race.evidence import Evidence
 from cpe_opt.algorithms.tally import Tally
+from cpe_opt.noise import LARGEST_VALUE
 from cpe_solvers.arrays import Integers, Vector
 
 # Parameters of the supermartingales that bound a variance: small ones serve many values, large ones few.
@@ -74,6 +75,7 @@ class NormalEvidence(Evidence):
         floor = chi_square_floor(counts - 1, self._risk)
         # Repeats put the model in doubt until `objection` can tell.
         trusted = (floor > 0) & ((self._distinct[arms] == counts) | (self._distinct[arms] > FEW_VALUES))
+        trusted &= self.tally.squares[arms] > 1 / LARGEST_VALUE**2  # smaller squares lose their digits
         bound = np.full(len(arms), np.inf)
         bound[trusted] = self.tally.squares[arms][trusted] / floor[trusted]
         return bound
@@ -93,7 +95,8 @@ class NormalEvidence(Evidence):
             return int(arm), f"its first {KEPT_VALUES} values take only {self._distinct[arm]} distinct ones"
         counts = self.tally.counts[arms]
         offset, variance = self.tally.means[arms] - self._first[arms, 0], self.tally.squares[arms] / counts
-        skew = (self._cubes[arms] / counts - 3 * offset * variance - offset**3) / variance / np.sqrt(variance)
+        third = self._cubes[arms] / counts - 3 * offset * variance - offset**3
+        skew = third / np.maximum(variance, 1 / LARGEST_VALUE**2) ** 1.5
         # A Gaussian sample's skewness has a standard error of about √(6/n).
         for place in np.flatnonzero(np.abs(skew) > 1 + 5 * np.sqrt(6 / counts))[:1]:
             return int(arms[place]), f"its values are grossly skewed (skewness {abs(skew[place]):.1f})"

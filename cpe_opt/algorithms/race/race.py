@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from itertools import compress
 
 import numpy as np
@@ -165,10 +166,12 @@ class Race(Algorithm):
 
     def _exact_finding(self, outlook: Outlook) -> Finding:
         """Every open arm's mean is known, so only the oracle is left to ask."""
-        best = outlook.leader
-        if len(outlook.arms):
-            best = np.asarray(self.task.sets.maximize(outlook.widen(outlook.means), outlook.fixed), bool)
-        return Finding(best, best.astype(np.int8), 0.0)
+        best, excess = outlook.leader, outlook.excess if len(outlook.arms) else 0.0
+        if excess > 0:
+            with suppress(Error):  # out of the exact oracle's reach, the quick one's bound stands
+                found = self.task.sets.maximize(outlook.widen(outlook.means), outlook.fixed)
+                best, excess = np.asarray(found, dtype=bool), 0.0
+        return Finding(best, outlook.fixed if excess else best.astype(np.int8), excess)
 
     def _test(self, region: Region, fixed: Face) -> Decision:
         return self._decide(Query(region, fixed, self._worth))
