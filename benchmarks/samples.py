@@ -16,6 +16,7 @@ PAGE = DOCS / "performance.md"
 BASELINES = ("clucb", "uniform")
 # A baseline is stopped at this multiple of the race's samples, and charged just that.
 PATIENCE = 20
+ITEM_TABLES = [("model-scores", 1, "max", 1), ("model-scores", 3, "max", 1), ("solver-scores", 1, "min", 600)]
 
 
 def run(problem, seeds, **settings):
@@ -98,6 +99,55 @@ def restated_table(bench, builders, runs):
     return markdown_table(pd.DataFrame(table))
 
 
+def rounds_table(bench, builders, runs):
+    table = []
+    for name, build in builders.items():
+        free = bench.run({"problem": name, "algorithm": "race"}, partial(run, build(), range(runs)))
+        few = bench.run({"problem": name, "rounds": 8}, partial(few_rounds, build(), range(runs)))
+        table.append({"Problem": name, "Rounds": few["taken"], "Samples": few["samples"] / free["samples"]})
+    return markdown_table(pd.DataFrame(table), {"Rounds": ".1f", "Samples": ".1f"})
+
+
+def few_rounds(problem, seeds):
+    results = [problem.explore(seed, rounds=8) for seed in seeds]
+    return {"taken": np.mean([r.rounds for r in results]), "samples": np.mean([r.samples for r in results])}
+
+
+def on_items(scores, k, goal, high, runs=20):
+    """Certify the best `k` columns of a table with a row per item."""
+    columns = {arm: scores[arm].to_numpy() for arm in scores}
+    best = set(scores.mean().sort_values(ascending=goal == "min").index[:k])
+    settings = {"noise": cpe.Bounded(0, high), "delta": 0.05, "items": range(len(scores)), "batched": True}
+    results = [
+        cpe.explore(
+            cpe.TopK(list(columns), k),
+            lambda t: columns[t.arm][list(t.items)],
+            goal=goal,
+            seed=seed,
+            progress=False,
+            **settings,
+        )
+        for seed in range(runs)
+    ]
+    samples = np.mean([result.samples for result in results])
+    wrong = sum(not result.certified or set(result.best) != best for result in results)
+    return {"Evaluations": samples, "Share of the table": samples / scores.size, "Wrong": f"{wrong}/{runs}"}
+
+
+def items_table(bench, data):
+    rows = [
+        bench.run(
+            {"Table": name, "Best": k}, partial(on_items, pd.read_csv(path, index_col="item"), k, goal, high)
+        )
+        for name, k, goal, high in ITEM_TABLES
+        if (path := data / name / "items.csv").exists()
+    ]
+    return markdown_table(
+        pd.DataFrame(rows).drop(columns=["seconds", "timed_out"], errors="ignore"),
+        {"Share of the table": ".1%"},
+    )
+
+
 def main():
     parser = command_line(__doc__)
     parser.add_argument("--data", type=Path, help="a folder with the recorded data sets")
@@ -114,6 +164,8 @@ def main():
     bench.publish(PAGE, "fixed", named_table(bench, named, runs))
     if options.data:
         bench.publish(PAGE, "recorded", named_table(bench, problems.recorded(options.data), min(runs, 20)))
+        bench.publish(PAGE, "items", items_table(bench, options.data))
+    bench.publish(PAGE, "rounds", rounds_table(bench, named, runs))
     bench.publish(PAGE, "fresh", fresh_table(bench, shapes, seeds))
     bench.publish(PAGE, "restated", restated_table(bench, restated, min(runs, 10)))
 

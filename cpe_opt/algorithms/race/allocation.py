@@ -62,7 +62,9 @@ class Allocation:
         """Samples per unit of stake: Neyman's allocation, and no fewer than the range asks for."""
         forecast, weights = self._forecast, self.load / self.load.sum()
         # A nearly free arm gets at most a hundred times the samples of a dear one.
-        rates = np.sqrt(self.load * forecast.variance / np.maximum(self._price, 1e-4 * self._price.max()))
+        rates: Vector = np.sqrt(
+            self.load * forecast.variance / np.maximum(self._price, 1e-4 * self._price.max())
+        )
         if forecast.reach.any():
             # The gap per arm that the bets now nearest to a verdict aim at.
             aim = VERDICT / 2 * np.sqrt(weights @ forecast.uncertainty / (1 + growth))
