@@ -21,7 +21,7 @@ _MOST_SETS_BY_ORACLE = 128  # a family with no listing of its own pays two oracl
 class Auto(InquirySolver):
     """The matroid rule where it applies. Elsewhere the screen, and then enumeration if few sets are left."""
 
-    sparing = True
+    decides_alone = False
 
     def pursue(self, inquiry: Inquiry) -> None:
         if inquiry.oracle.family.is_matroid:

@@ -46,8 +46,8 @@ class Decision:
 class Solver(ABC):
     """A disagreement test."""
 
-    # Callers may skip queries that look hopeless. Off for a test that was chosen to be seen at work.
-    sparing = False
+    # Callers settle arms by this test alone, so that runs with different tests can be compared.
+    decides_alone = True
 
     def check(self, family: Family) -> None:  # noqa: B027
         """Raise an `Error` that names the cause if this test cannot serve the family."""

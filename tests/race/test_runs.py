@@ -23,9 +23,10 @@ def test_each_kind_of_problem_is_certified_and_right(shape, values):
 @pytest.mark.parametrize("solver", ["cpsat", "cbc", "lp", "lp-cbc", "ftpl", "screen", "enumerate"])
 def test_each_solver_certifies_an_assignment(solver):
     problem = problems.gaussian(problems.grid(3, 3), lambda cell: 1.0 * (cell[0] == cell[1]), sigma=0.5)
-    result = problem.explore(0, solver=solver, record=True, rounds=3)
+    result = problem.explore(0, solver=solver, record=True)
     assert (result.certified, result.best) == (True, ((0, 0), (1, 1), (2, 2)))
     assert result.queries
+    assert result.solver_calls or solver in ("ftpl", "screen", "enumerate")
 
 
 @pytest.mark.parametrize("noise", [cpe.Bounded(0, 1), cpe.SubGaussian(0.5), cpe.Normal()])

@@ -75,9 +75,7 @@ class Race(Algorithm):
             advice = f"arm {self.task.sets.arms[arm]!r} is plainly not Gaussian: {reason}"
             return Finding(outlook.leader, outlook.fixed, np.inf, f"{advice}. Use Bounded(low, high).")
         claims = self.claims(outlook.fixed)
-        always_test = self.task.solver is not None and not self.task.solver.sparing
-        fixed = referee.settle(claims, outlook, self.oracle, self._test, always_test=always_test)
-        outlook = self._outlook(fixed)
+        outlook = self._outlook(referee.settle(claims, outlook, self.oracle, self._test))
         if self._all_known(outlook.arms):
             return self._exact_finding(outlook)
         fixed = outlook.fixed

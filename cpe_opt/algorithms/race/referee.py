@@ -24,32 +24,16 @@ def on_face(chosen: Mask, fixed: Face) -> bool:
 
 
 def settle(
-    claims: list[Claim],
-    outlook: Outlook,
-    oracle: Oracle,
-    decide: Callable[[Region, Face], Decision],
-    *,
-    always_test: bool,
+    claims: list[Claim], outlook: Outlook, oracle: Oracle, decide: Callable[[Region, Face], Decision]
 ) -> Face:
-    """The face that is left after consulting the most promising regions, one after another.
-
-    With `always_test`, the first is one for the solver, however little it promises.
-    """
+    """The face that is left after consulting the most promising regions, one after another."""
     fixed = outlook.fixed.copy()
     usable = [claim for claim in claims if claim.covers(outlook.leader)]
-    if not usable or not len(outlook.arms):
-        return fixed
     # A test can hardly settle an arm whose challenger at the plain estimates still looks plausible.
-    gains = np.array([outlook.challenger_gains(claim.region) for claim in usable])
-    hopeful = gains < 0
-    if not (always_test or hopeful.any()):
-        return fixed
-    for turn in range(CONSULTED):
+    hopeful = np.array([outlook.challenger_gains(claim.region) < 0 for claim in usable])
+    for _ in range(CONSULTED if hopeful.any() else 0):
         prospects = (hopeful & (fixed[outlook.arms] == OPEN)).sum(axis=1)
-        if always_test and turn == 0:
-            for_solver = [place for place, claim in enumerate(usable) if claim.favourite is None]
-            pick = min(for_solver, key=lambda place: (-prospects[place], gains[place].min()))
-        elif prospects[pick := int(prospects.argmax())] == 0:
+        if prospects[pick := int(prospects.argmax())] == 0:
             break
         hopeful[pick] = False
         claim = usable[pick]

@@ -24,6 +24,8 @@ GENERATIONS = 2
 # Shares of the delta that is left: for a counted bet, and for a favourite that is surely right. A round
 # opens at most three counted bets and one favourite, so it never takes all.
 COUNTED_SHARE, FAVOURITE_SHARE = 0.03, 0.55
+# A solver that decides alone leaves no room for favourites, so the counted bets take more.
+SHARE_WITHOUT_FAVOURITES = 0.1
 # The leader is backed once it is this likely to be right.
 WORTH_BACKING = 0.25
 # How much the samples must grow before another set is backed, and before the same one is backed again.
@@ -65,12 +67,14 @@ class Staking:
     def new_bets(self, past: list[Terms], live: list[Terms], delta: float) -> list[Terms]:
         """The bets to open. With all `past` ones, they never use up `delta`."""
         left = math.fsum([delta, *(-terms.delta for terms in past)])
-        opened = self._counted_bets(left * COUNTED_SHARE) if self._generation_is_due(past) else []
+        alone = self._task.solver is not None and self._task.solver.decides_alone
+        share = SHARE_WITHOUT_FAVOURITES if alone else COUNTED_SHARE
+        opened = self._counted_bets(left * share) if self._generation_is_due(past) else []
         if not past:
             # Gaps far above the noise can be settled by the first value or two, at a stake to match.
             near = opened[-1]
             opened.insert(0, replace(near, aim=self._aim(near.charge, horizon=1.5)))
-        if self._leader_is_unbacked(past, live) and (share := self._favourite_share()):
+        if not alone and self._leader_is_unbacked(past, live) and (share := self._favourite_share()):
             risk = left * share
             opened.append(Terms(risk, self._age, 0.0, 0.0, -math.log(risk), self._outlook.leader))
         return opened
