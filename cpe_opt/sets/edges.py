@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,8 +23,9 @@ def graph_of(edges: Any) -> Any:
         return edges
     if not type(edges).__module__.startswith("networkx."):
         return None
-    if isinstance(edges, Mapping) and hasattr(edges, "_graph"):
-        return edges._graph
+    if isinstance(edges, Mapping):
+        with suppress(AttributeError, ReferenceError):  # a view may hold its graph only weakly
+            return edges._graph  # type: ignore[attr-defined]
     raise Error(f"pass the NetworkX graph or a subgraph itself, not its {type(edges).__name__}")
 
 

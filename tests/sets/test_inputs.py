@@ -18,6 +18,7 @@ def is_matching(cells):
     return len({row for row, _ in cells}) == len({column for _, column in cells}) == len(cells)
 
 
+SQUARE, WITH_A_LONE_NODE = nx.cycle_graph(4), nx.Graph({0: [1], 3: []})
 REFUSED = {
     "collection such as a list": lambda: cpe.TopK("abc", 1),
     "'a' appears more than once": lambda: cpe.TopK(["a", "b", "a"], 1),
@@ -59,8 +60,8 @@ REFUSED = {
     r"\(2.0, nan\) lacks a node": lambda: cpe.SpanningTree(np.array([[1, 2], [2, np.nan]])),
     r"None\) lacks a node": lambda: cpe.Assignment([("a", "x"), ("b", None)]),
     "nodes, not {'x'": lambda: cpe.Assignment({"a": {"x": 1, "y": 2}}),
-    "pass directed=False": lambda: cpe.Path(nx.cycle_graph(4).edges, 0, 2),
-    "node 3 has no edge": lambda: cpe.SpanningTree(nx.Graph({0: [1], 3: []}).edges),
+    "pass directed=False": lambda: cpe.Path(SQUARE.edges, 0, 2),
+    "node 3 has no edge": lambda: cpe.SpanningTree(WITH_A_LONE_NODE.edges),
     "not its EdgeDataView": lambda: cpe.Path(nx.cycle_graph(4).edges([0, 1]), 0, 2),
     "more than one entry for 'a'": lambda: cpe.TopK(["a", "b"], 1).limit(
         pd.Series([9, 1, 1], index=list("aba")), at_most=2
