@@ -49,7 +49,7 @@ class Refined(Algorithm):
         """The survivors that trail another by more than their radius."""
         totals = self._totals(self._survivors)
         # No radius is smaller than this, so most pairs need no look.
-        least = self._radius(self._least_distance, 0.0)
+        least = self._radius(np.asarray(self._least_distance), 0.0)
         ahead, behind = totals > totals.min() + least, totals < totals.max() - least
         radii = self._radii(self._survivors[ahead], self._survivors[behind])
         return np.compress(

@@ -43,7 +43,7 @@ def _draw(view: View, figure: style.Canvas) -> None:
     style.add_legend(figure, handles)
 
     style.count_ticks(samples.xaxis, bins=3)
-    samples.set_xlim(0, 1.08 * max(1, view.samples.max()))
+    samples.set_xlim(0, 1.08 * max(1, int(view.samples.max())))
     if not view.samples.any():
         estimates.set_xticks([])
         style.leave_empty(estimates, "No measurements yet")

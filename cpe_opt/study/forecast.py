@@ -125,7 +125,7 @@ def _play(state: State, have: Tally, world: _World, tolerances: Vector, deadline
     algorithm, own = _understudy(state), state.settings.tolerance
     price = state.problem.price
     weights = np.ones((2, len(have.counts))) if price is None else np.stack([np.ones(len(price)), price])
-    most = have.counts.sum() + max(_VALUES_PER_PLAY, have.counts.sum())
+    most = have.counts.sum() + max(_VALUES_PER_PLAY, int(have.counts.sum()))
     needed = np.full((2, len(tolerances)), np.inf)
     while True:
         finding, counts = algorithm.finding, algorithm.tally.counts

@@ -69,7 +69,9 @@ class Challenger(Algorithm):
         while price @ planned > (1 + 1e-9) * spent:  # until all arms are at their ceilings
             spent, added = float(price @ planned), planned - counts
             missing = max(np.ceil(task.min_round - added.sum() - 1e-6), 0)
-            wanted = min(max(size, price @ added + missing * price.mean()), allowance.left) - price @ added
+            wanted = (
+                min(max(size, float(price @ added + missing * price.mean())), allowance.left) - price @ added
+            )
             if added.any() and wanted <= 1e-9 * spent:
                 break
             step = min(float(wanted), _step(spent, total) + price.min())

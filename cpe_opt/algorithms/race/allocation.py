@@ -77,7 +77,7 @@ class Allocation:
         If it is not positive, the round is planned as usual: history or a raised limit may yet complete it.
         """
         by_samples = (samples_left - len(rates)) / rates.sum()
-        return float(min(by_samples, (cost_left - self._price.sum()) / (self._price @ rates)))
+        return min(float(by_samples), float((cost_left - self._price.sum()) / (self._price @ rates)))
 
     def _whole_counts(self, rates: Vector, size: float, room: float) -> Integers:
         # Below one sample for the typical arm, rounding would undo the allocation.

@@ -17,8 +17,8 @@ LONG_RUN = 1e4
 
 def free_growth(outlook: Outlook, forecast: Forecast, tolerance: float, rates: Vector) -> float:
     ripe = outlook.gaps + tolerance > RIPE * np.sqrt(forecast.gap_errors)
-    readiness = min(3 * (rates @ ripe) / rates.sum(), 1.0)
-    return float(FAST_GROWTH + (SLOW_GROWTH - FAST_GROWTH) * readiness)
+    readiness = min(float(3 * (rates @ ripe) / rates.sum()), 1.0)
+    return FAST_GROWTH + (SLOW_GROWTH - FAST_GROWTH) * readiness
 
 
 def paced_growth(

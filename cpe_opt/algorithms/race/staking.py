@@ -144,7 +144,7 @@ class Staking:
             gap = _if_positive(np.array(lead + margin), self._forecast.errors @ differs)
             rivals.append((gap, self._round_errors @ differs))
         # A gap that one round can show needs no more than the stake that gives it the narrowest radius.
-        return float(min(min(CAUTION * gap / error, math.sqrt(2 * charge / error)) for gap, error in rivals))
+        return min(min(float(CAUTION * gap / error), math.sqrt(2 * charge / error)) for gap, error in rivals)
 
     def _deficit(self, chosen: Mask) -> float:
         """How far a set trails the leader at the plain estimates."""

@@ -60,7 +60,8 @@ def _boruvka(ends: Integers, nodes: int) -> tuple[Mask, Integers]:
         parent[joining] = first[picked] + second[picked] - joining
         # Of two components that picked each other, the lower becomes the root.
         merged = _components(np.where((parent[parent] == own) & (own < parent), own, parent))
-        first, second, component, nodes = merged[first], merged[second], merged[component], merged.max() + 1
+        first, second, component = merged[first], merged[second], merged[component]
+        nodes = int(merged.max()) + 1
     return taken, component
 
 
