@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cpe_opt.algorithms.base import Notes, Plan
-from cpe_opt.theory.optima import best_set, lead
-from cpe_solvers.arrays import OPEN, Face, Integers, Mask
+from cpe_opt.theory.optima import best_set
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, lead
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
 

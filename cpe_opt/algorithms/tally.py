@@ -28,3 +28,8 @@ class Tally:
         self.squares[arms] += squares + shift**2 * before * share
         self.means[arms] += shift * share
         self.counts[arms] += counts
+
+    def estimates(self) -> Vector:
+        """The means, where an arm without values counts as an average one."""
+        seen = self.counts > 0
+        return np.where(seen, self.means, self.means[seen].mean() if seen.any() else 0.0)

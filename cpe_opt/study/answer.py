@@ -11,7 +11,7 @@ from cpe_opt.algorithms.tally import Tally
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.state import State
 from cpe_opt.study.values import VALUE
-from cpe_solvers.arrays import Face, Mask, Vector
+from cpe_solvers.arrays import Face, Mask, Vector, lead
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,12 @@ def _leader(sets: DecisionSet, means: Vector, fixed: Face) -> Mask:
 
 
 def _estimates(state: State, tally: Tally) -> Vector:
-    """Plain means. An arm without values counts as an average one."""
-    measured, noise = tally.counts > 0, state.rounds.task.noise
-    guess = np.full(len(measured), tally.means[measured].mean() if measured.any() else 0.0)
-    if noise is not None and noise.means is not None:
-        low, high = noise.means.low, noise.means.high
-        guess = guess.clip(low, high) if measured.any() else (low + high) / 2
-    return np.where(measured, tally.means, guess)
+    """The tally's estimates, with those of arms without values kept within the means' range."""
+    estimates, measured, noise = tally.estimates(), tally.counts > 0, state.rounds.task.noise
+    if noise is None or noise.means is None:
+        return estimates
+    low, high = noise.means.low, noise.means.high
+    return np.where(measured, estimates, estimates.clip(low, high) if measured.any() else (low + high) / 2)
 
 
 def _loss_within_range(state: State, chosen: Mask) -> float:
@@ -86,5 +85,4 @@ def _loss_within_range(state: State, chosen: Mask) -> float:
     rival = state.problem.sets.search(worst, state.rounds.algorithm.fixed)
     if rival is None:
         return np.inf
-    gain = worst[rival.chosen & ~chosen].sum() - worst[chosen & ~rival.chosen].sum()
-    return max(0.0, float(gain) + rival.excess)
+    return max(0.0, lead(worst, rival.chosen, chosen) + rival.excess)

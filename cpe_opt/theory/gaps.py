@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_opt.theory.optima import challengers, lead
-from cpe_solvers.arrays import Face, Mask, Vector, whole_face
+from cpe_opt.theory.optima import challengers
+from cpe_solvers.arrays import Face, Mask, Vector, lead, whole_face
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
 from cpe_solvers.rounding import rounding_allowance

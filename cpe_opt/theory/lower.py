@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpe_opt.theory.instance import Instance
-from cpe_opt.theory.optima import best_set, lead
-from cpe_solvers.arrays import Face, Integers, Mask, Vector, whole_face
+from cpe_opt.theory.optima import best_set
+from cpe_solvers.arrays import Face, Integers, Mask, Vector, lead, whole_face
 
 PRECISION = 1e-3
 _MOST_UPDATES = 20_000  # of the multipliers, between two searches for rivals

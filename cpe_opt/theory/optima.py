@@ -1,10 +1,10 @@
-"""Oracle calls on a face that is known to hold a set, and the difference between two sets."""
+"""Oracle calls on a face that is known to hold a set."""
 
 from __future__ import annotations
 
 from typing import TypeVar
 
-from cpe_solvers.arrays import Face, Mask, Vector
+from cpe_solvers.arrays import Face, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.oracle import Oracle
@@ -18,11 +18,6 @@ def best_set(oracle: Oracle, weights: Vector, fixed: Face) -> Optimum:
 
 def challengers(oracle: Oracle, weights: Vector, fixed: Face) -> Margins:
     return _present(oracle.margins(weights, fixed))
-
-
-def lead(weights: Vector, chosen: Mask, rival: Mask) -> float:
-    """⟨w, chosen − rival⟩, summed over the differing arms alone, so that shared ones cost no precision."""
-    return float(weights[chosen & ~rival].sum() - weights[rival & ~chosen].sum())
 
 
 def _present(found: Found | None) -> Found:

@@ -16,3 +16,8 @@ OPEN, OUT, IN = -1, 0, 1
 def whole_face(arm_count: int) -> Face:
     """The face that fixes no arm."""
     return np.full(arm_count, OPEN, dtype=np.int8)
+
+
+def lead(weights: Vector, chosen: Mask, rival: Mask) -> float:
+    """⟨w, chosen − rival⟩, summed over the differing arms alone, so that shared ones cost no precision."""
+    return float(weights[chosen & ~rival].sum() - weights[rival & ~chosen].sum())

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, lead
 from cpe_solvers.linear import LinearDescription
 from cpe_solvers.listing import Lister
 
@@ -68,7 +68,7 @@ class Family(ABC):
             flipped = fixed.copy()
             flipped[arm] = not best.chosen[arm]
             if (rival := self.search(weights, flipped)) is not None:
-                drop = weights[best.chosen & ~rival.chosen].sum() - weights[rival.chosen & ~best.chosen].sum()
+                drop = lead(weights, best.chosen, rival.chosen)
                 loss[arm] = max(drop - rival.excess, -best.excess)
                 differing[arm] = np.flatnonzero(rival.chosen != best.chosen)
 

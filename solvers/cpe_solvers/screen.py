@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_solvers.arrays import Mask, Vector
+from cpe_solvers.arrays import Mask, Vector, lead
 from cpe_solvers.family import Margins
 from cpe_solvers.inquiry import Inquiry, InquirySolver
-from cpe_solvers.rounding import rounding_allowance as rounding_allowance
 
 
 def best_gains(margins: Margins, weights: Vector, rival: Mask) -> Vector:
     """For each arm, an upper bound on ⟨weights, v − rival⟩ over the sets v that differ from `rival` on it."""
-    lead = float(weights[margins.chosen & ~rival].sum() - weights[rival & ~margins.chosen].sum())
-    return np.where(margins.chosen == rival, lead - margins.loss, lead + margins.excess)
+    ahead = lead(weights, margins.chosen, rival)
+    return np.where(margins.chosen == rival, ahead - margins.loss, ahead + margins.excess)
 
 
 def screened(inquiry: Inquiry, mixture: Vector | None = None) -> Mask:

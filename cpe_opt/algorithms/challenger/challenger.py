@@ -10,7 +10,7 @@ import numpy as np
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
 from cpe_opt.algorithms.challenger.allowance import Allowance
-from cpe_opt.algorithms.challenger.risk import Risk, estimated_means
+from cpe_opt.algorithms.challenger.risk import Risk
 from cpe_opt.theory.optima import best_set, challengers
 from cpe_solvers.arrays import Vector
 from cpe_solvers.errors import Error
@@ -38,7 +38,7 @@ class Challenger(Algorithm):
         allowance = Allowance.left_by(self.task, counts)
         if not allowance.room.any():
             return None
-        margins = challengers(self.oracle, estimated_means(self.tally), self.fixed)
+        margins = challengers(self.oracle, self.tally.estimates(), self.fixed)
         # An arm that is in every set, or in none, cannot change the answer.
         ceiling = np.where(np.isfinite(margins.loss), counts + allowance.room, counts)
         if (ceiling == counts).all():
@@ -54,7 +54,7 @@ class Challenger(Algorithm):
         self._surprise = max(self._surprise, float(np.abs(deviations).max()))
 
     def judge(self) -> Finding:
-        return Finding(best_set(self.oracle, estimated_means(self.tally), self.fixed).chosen, self.fixed)
+        return Finding(best_set(self.oracle, self.tally.estimates(), self.fixed).chosen, self.fixed)
 
     def _share(self, log_worth: Callable[[Vector], Vector], allowance: Allowance, ceiling: Vector) -> Vector:
         """Each arm's count after the round. A long round is shared in steps, as if the means stayed put."""

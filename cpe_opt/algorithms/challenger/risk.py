@@ -48,12 +48,6 @@ class Risk:
         return np.asarray(np.bincount(self._owners, of_means[self._members], len(of_means)), dtype=float)
 
 
-def estimated_means(tally: Tally) -> Vector:
-    """An arm without values counts as an average one."""
-    seen = tally.counts > 0
-    return np.where(seen, tally.means, tally.means[seen].mean() if seen.any() else 0.0)
-
-
 def _relative_variances(tally: Tally, typical: float, surprise: float) -> Vector:
     """Each arm's variance over the typical one, drawn towards 1.
 

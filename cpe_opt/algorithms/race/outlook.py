@@ -1,11 +1,11 @@
-"""How the race looks at the plain estimates. It steers the run; no certificate rests on it."""
+"""How the race looks at the plain estimates. It steers the run, and settles arms that have no challenger."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from cpe_opt.theory.optima import challengers
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
-from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
 
@@ -14,9 +14,7 @@ class Outlook:
     """The leader and each open arm's challenger. Vectors hold one entry for each of `arms`."""
 
     def __init__(self, oracle: Oracle, means: Vector, fixed: Face) -> None:
-        margins = oracle.margins(np.where(fixed == OPEN, means, 0.0), fixed)
-        if margins is None:
-            raise Error("the decision set has no feasible set")
+        margins = challengers(oracle, np.where(fixed == OPEN, means, 0.0), fixed)
         contested = np.isfinite(margins.loss)
         self.leader: Mask = margins.chosen
         self._signs = np.where(self.leader, -1.0, 1.0)

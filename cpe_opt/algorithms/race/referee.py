@@ -8,7 +8,7 @@ import numpy as np
 
 from cpe_opt.algorithms.race.claims import Claim
 from cpe_opt.algorithms.race.outlook import Outlook
-from cpe_solvers.arrays import OPEN, Face, Mask, Vector
+from cpe_solvers.arrays import OPEN, Face, Mask, Vector, lead
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
 from cpe_solvers.rounding import rounding_allowance
@@ -80,12 +80,10 @@ def loss_bound(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> tup
     if found is None:
         return np.inf, chosen
     rival = found.chosen
-    differs = rival != chosen
-    if region.slack > 0 and not differs.any():
+    if region.slack > 0 and (rival == chosen).all():
         # A set loses nothing to itself, so the slack need only be paid on top of a real rival's gain.
         return float(_arm_gains(region, chosen, fixed, oracle).max(initial=0.0)), rival
-    gain = weights[differs & rival].sum() - weights[differs & chosen].sum()
-    return max(float(gain) + found.excess + allowance, 0.0), rival
+    return max(lead(weights, rival, chosen) + found.excess + allowance, 0.0), rival
 
 
 def _arm_gains(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> Vector:
