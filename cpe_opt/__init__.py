@@ -1,7 +1,7 @@
 """Combinatorial pure exploration: certify the best set from few noisy measurements."""
 
 from cpe_opt import report, testing, theory
-from cpe_opt.noise import Bounded, Normal, SubGaussian
+from cpe_opt.noise import Bounded, Empirical, Normal, SubGaussian
 from cpe_opt.queries import compare, disagreement
 from cpe_opt.sets import (
     Assignment,
@@ -38,6 +38,7 @@ __all__ = [
     "Bounded",
     "CpSat",
     "DecisionSet",
+    "Empirical",
     "Enumerate",
     "Error",
     "Exact",

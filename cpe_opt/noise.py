@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -87,6 +87,7 @@ class ArmNoise:
     sigma: Vector | None  # the sub-Gaussian scale; None for Gaussian noise of unknown size
     means: Range | None = None
     values: Range | None = None
+    empirical: bool = False  # nothing is stated, and the values' range is learnt
 
     def __post_init__(self) -> None:
         if self.sigma is not None and ((self.sigma > 0) & (self.sigma < 1 / LARGEST_VALUE)).any():
@@ -94,9 +95,14 @@ class ArmNoise:
 
     def negated(self) -> ArmNoise:
         """The model of the negated values, since algorithms only maximise."""
-        return ArmNoise(
-            self.sigma, self.means and self.means.negated(), self.values and self.values.negated()
+        return replace(
+            self, means=self.means and self.means.negated(), values=self.values and self.values.negated()
         )
+
+    def plus(self, amounts: Vector) -> ArmNoise:
+        """The model of the values with a known amount added for each arm."""
+        means, values = (r and Range(r.low + amounts, r.high + amounts) for r in (self.means, self.values))
+        return replace(self, means=means, values=values)
 
 
 @dataclass(frozen=True)
@@ -146,4 +152,12 @@ class Normal:
         return ArmNoise(None)
 
 
-Noise: TypeAlias = Bounded | SubGaussian | Normal
+@dataclass(frozen=True)
+class Empirical:
+    """No range is stated: values far outside those seen are taken to be too rare to matter."""
+
+    def for_arms(self, arms: Sequence[Hashable]) -> ArmNoise:
+        return ArmNoise(None, empirical=True)
+
+
+Noise: TypeAlias = Bounded | SubGaussian | Normal | Empirical

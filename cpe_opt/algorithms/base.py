@@ -15,8 +15,8 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cpe_opt.algorithms.tally import Tally
-from cpe_opt.noise import ArmNoise
+from cpe_opt.evidence.tally import Tally
+from cpe_opt.noise import ArmNoise, Range
 from cpe_opt.sets.base import DecisionSet
 from cpe_solvers.arrays import Face, Integers, Mask, Vector, whole_face
 from cpe_solvers.oracle import Oracle
@@ -41,6 +41,10 @@ class Task:
     max_cost: float | None = None
     price: Vector | None = None
     pool_sizes: Integers | None = None  # each arm's number of items, for means over finite pools
+    supply: Integers | None = None  # the most values that each arm can give: its items, pool or not
+    logged: Integers | None = None  # the length of each arm's log, where rounds should end with it
+    # The i-th values of all arms share a replicate. Only then may a value be NaN: a cell missing from a log.
+    paired: bool = False
     min_round: int = 1
     rounds: int | None = None
     solver: Solver | None = None  # set exactly if the algorithm tests disagreement
@@ -50,7 +54,10 @@ class Task:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """One round: read the next `counts[i] >= 1` values of arm `arms[i]`. The arms ascend."""
+    """One round: read the next `counts[i] >= 1` values of arm `arms[i]`. The arms ascend.
+
+    A round with no arms only goes over earlier values again, and users do not count it as a round.
+    """
 
     arms: Integers
     counts: Integers
@@ -103,6 +110,17 @@ class Algorithm(ABC):
     def loss_bound(self, chosen: Mask) -> float | None:
         """`max_loss` for any set of the present face, at any time after `adopt` or before the first round."""
         return None if self.task.delta is None else np.inf
+
+    def arm_bounds(self, chosen: Mask) -> Vector | None:
+        """For each arm, the most by which the best set can beat `chosen` if the two differ on that arm.
+
+        They hold together with `loss_bound`, and are −inf for settled arms. None if nothing bounds them.
+        """
+        return None
+
+    def working_range(self) -> Range | None:
+        """With `Empirical()` noise, the range of each arm's values that the present finding rests on."""
+        return None
 
     def _rng(self, purpose: int = 0) -> np.random.Generator:
         """Randomness that depends only on the seed and the round, so that a resumed run repeats it."""

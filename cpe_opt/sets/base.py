@@ -10,8 +10,8 @@ import numpy as np
 
 from cpe_opt.sets import counts
 from cpe_opt.sets.faces import per_face
-from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector
-from cpe_solvers.family import Family
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.family import Family, Optimum
 
 # Faces with at most this many sets are counted exactly. The work grows with its square.
 _COUNTED_SETS = 512
@@ -30,6 +30,9 @@ class Recipe:
 
 class DecisionSet(Family):
     """The feasible sets of arms. A subclass needs `arms` and `maximize`."""
+
+    # Known amounts that are added to each arm's worth, in the user's units. A study adds them to the values.
+    amounts: Vector | None = None
 
     def log_set_counts(self, fixed: Face) -> Vector:
         """At index d, the log of a bound on the sets of the face at distance d from any one of them.
@@ -56,6 +59,17 @@ class DecisionSet(Family):
         from cpe_opt.sets.limited import Limited  # a subclass of this class
 
         return Limited(self, weights, at_most)
+
+    def for_goal(self, sign: float) -> DecisionSet:
+        """The family as algorithms search it: its known terms count, times `sign`."""
+        return self
+
+    def quota_groups(self) -> Integers | None:
+        """Each arm's group, if the sets are exactly those with a fixed number of arms from each group."""
+        return None
+
+    def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
+        return self.thorough().search(weights, fixed)
 
     def thorough(self) -> DecisionSet:
         """The same family, with `search` and `margins` working harder to leave no excess."""

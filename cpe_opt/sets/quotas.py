@@ -100,6 +100,9 @@ class Quotas(DecisionSet):
     def common_size(self) -> int:
         return int(self._quotas.sum())
 
+    def quota_groups(self) -> Integers:
+        return self._group
+
     def linear(self) -> LinearDescription:
         width = len(self.arms)
         rows = constraints.sums(self._group, np.arange(width), width, self._quotas, self._quotas)

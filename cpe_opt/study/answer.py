@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cpe_opt.algorithms.tally import Tally
+from cpe_opt.evidence.tally import Tally
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.state import State
 from cpe_opt.study.values import VALUE

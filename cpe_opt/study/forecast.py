@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cpe_opt.algorithms.base import Algorithm, Plan
-from cpe_opt.algorithms.tally import Tally
+from cpe_opt.evidence.tally import Tally
 from cpe_opt.noise import ArmNoise, Range
 from cpe_opt.study.answer import best_set, gather_evidence
 from cpe_opt.study.settings import real_number

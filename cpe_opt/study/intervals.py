@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_opt.algorithms.tally import Tally
+from cpe_opt.evidence.tally import Tally
 from cpe_opt.noise import ArmNoise, Range
 from cpe_solvers.arrays import Integers, Vector
 

@@ -109,6 +109,8 @@ def _noise_assumption(noise: Noise) -> str:
             return "The noise has tails no heavier than a Gaussian's with its arm's stated sigma."
         case Normal():
             return "The noise is Gaussian."
+        case _:
+            return "Values far outside those seen are too rare to matter."
 
 
 def _rounded_up(bound: float) -> float:

@@ -38,6 +38,8 @@ class Margins:
     # Index pairs (a, b): the challenger of a differs from `chosen` on b. Includes (a, a).
     # Only steers sampling.
     differences: Callable[[], tuple[Integers, Integers]]
+    # Where `loss` is only a loose bound: the loss of the best challenger found. Only steers sampling.
+    found_loss: Vector | None = None
 
 
 class Family(ABC):
@@ -46,6 +48,8 @@ class Family(ABC):
     arms: Sequence[Hashable]
     # The sets are the bases of a matroid, and `margins` is exact.
     is_matroid: bool = False
+    # Each set has a known term, which `search`, `margins` and `refute` add to its total.
+    has_known: bool = False
 
     @abstractmethod
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
@@ -77,6 +81,17 @@ class Family(ABC):
             return owners, np.concatenate([np.empty(0, np.int64), *differing.values()])
 
         return Margins(best.chosen, best.excess, loss, differences)
+
+    def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
+        """Like `search`, but works until it finds a total above `floor` or proves that there is none.
+
+        Totals are over the open arms, plus the known term. If both are too hard, the excess says so.
+        """
+        return self.search(weights, fixed)
+
+    def known(self, chosen: Mask) -> float:
+        """A known term that this set attains. Every bound on totals is taken from this figure."""
+        return 0.0
 
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         """Every set of the face, one per row. None if there are more than `limit`."""

@@ -39,6 +39,12 @@ class Oracle:
         self._charge(began)
         return found
 
+    def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
+        began = perf_counter()
+        found = self.family.refute(weights, fixed, floor)
+        self._charge(began)
+        return found
+
     def _charge(self, began: float) -> None:
         self.stats.oracle_calls += 1
         self.stats.oracle_seconds += perf_counter() - began

@@ -12,7 +12,7 @@ from cpe_opt.algorithms.race.bounded import BoundedEvidence
 from cpe_opt.algorithms.race.charges import cheapest_pair, least_charge
 from cpe_opt.algorithms.race.claims import Claim, pool
 from cpe_opt.algorithms.race.gaussian import SubGaussianEvidence, chi_square_floor
-from cpe_opt.algorithms.tally import Tally
+from cpe_opt.evidence.tally import Tally
 from cpe_opt.noise import Range
 from cpe_solvers.region import Region
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.algorithms.tally import Tally
+from cpe_opt.evidence.tally import Tally
 from cpe_opt.study import forecast
 from cpe_opt.study.intervals import intervals
 from tests.study.support import PAIR, SETS, TIED, coin, explore, fair, finish, step, study

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cpe_opt.algorithms.race.evidence import Evidence
-from cpe_opt.algorithms.tally import Tally
+from cpe_opt.evidence.tally import Tally
 from cpe_opt.noise import Range
 from cpe_solvers.arrays import Integers, Vector
 
