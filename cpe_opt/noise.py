@@ -124,7 +124,7 @@ class Bounded:
 
 @dataclass(frozen=True)
 class SubGaussian:
-    """Tails no heavier than a Gaussian's with standard deviation `sigma`.
+    """Tails no heavier than a Gaussian's with standard deviation `sigma`, which is 0 for an exact value.
 
     `means_within=(low, high)` bounds the means, for the algorithms that make up values.
     """
@@ -133,8 +133,8 @@ class SubGaussian:
     means_within: tuple[PerArm, PerArm] | None = None
 
     def __post_init__(self) -> None:
-        if (sigma := _numbers(self.sigma, "SubGaussian: sigma")).min(initial=1) <= 0:
-            raise Error(f"SubGaussian needs sigma above 0, not {sigma.min():g}")
+        if (sigma := _numbers(self.sigma, "SubGaussian: sigma")).min(initial=1) < 0:
+            raise Error(f"SubGaussian needs a sigma of 0 or more, not {sigma.min():g}")
         within: Any = self.means_within
         if within is not None and not (isinstance(within, tuple | list) and len(within) == 2):
             raise Error(f"means_within must be a pair (low, high), not {within!r}")

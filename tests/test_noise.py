@@ -15,7 +15,7 @@ import cpe_opt as cpe
         (lambda: cpe.Bounded([0, 2], 1).for_arms("ab"), "arm 'b'"),
         (lambda: cpe.Bounded({"a": 0}, 1).for_arms("ab"), "no number for arm 'b'"),
         (lambda: cpe.SubGaussian(pd.Series([1, 2], index=["a", "a"])), "more than one entry for 'a'"),
-        (lambda: cpe.SubGaussian(0), "above 0"),
+        (lambda: cpe.SubGaussian(-1), "0 or more"),
         (lambda: cpe.SubGaussian(1e-155).for_arms("ab"), "larger units"),
         (lambda: cpe.SubGaussian([1, 2, 3]).for_arms("ab"), "each of the 2 arms"),
         (lambda: cpe.SubGaussian(1, means_within=3), "pair"),

@@ -21,6 +21,7 @@ from cpe_opt.sets.base import DecisionSet
 from cpe_solvers.arrays import Face, Integers, Mask, Vector, whole_face
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.solver import Decision, Query, Solver
+from cpe_solvers.version_space import VersionSpace
 
 # An algorithm's own record of a choice: named arrays of floats, integers or booleans, of any shape.
 Notes: TypeAlias = Mapping[str, NDArray[Any]]
@@ -49,7 +50,7 @@ class Task:
     rounds: int | None = None
     solver: Solver | None = None  # set exactly if the algorithm tests disagreement
     seed: int = 0
-    queries: list[Query] | None = None  # if a list, each disagreement query is added to it
+    queries: list[Query | VersionSpace] | None = None  # if a list, each disagreement query is added to it
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +92,16 @@ class Algorithm(ABC):
         self.finding: Finding | None = None
         self.round = 0  # rounds absorbed
 
+    @classmethod
+    def for_task(cls, task: Task) -> Algorithm:
+        """How callers build an algorithm, since one may have a form for each kind of task."""
+        return cls(task)
+
+    @classmethod
+    def pairs_by_default(cls, sets: DecisionSet) -> bool:
+        """Whether to score all arms on the same items of a shared pool, if the user has not said."""
+        return False
+
     @abstractmethod
     def plan(self) -> Plan | None:
         """The next round, or None if there is nothing more to do under the present limits."""
@@ -106,6 +117,10 @@ class Algorithm(ABC):
 
     def adopt(self, finding: Finding) -> None:
         self.finding, self.fixed = finding, finding.fixed
+
+    def estimates(self) -> Vector:
+        """The arms' means, in a form whose differences are fair even if arms saw different replicates."""
+        return self.tally.estimates()
 
     def loss_bound(self, chosen: Mask) -> float | None:
         """`max_loss` for any set of the present face, at any time after `adopt` or before the first round."""

@@ -16,8 +16,13 @@ class Tally:
         self.squares: Vector = np.zeros(arm_count)  # Σ (X − mean)²
 
     def add(self, arms: Integers, counts: Integers, values: Vector) -> None:
-        """Add `counts[i] >= 1` consecutive values to each distinct arm `arms[i]`."""
+        """Add `counts[i] >= 1` consecutive values to each distinct arm `arms[i]`. NaN is skipped."""
         starts = counts.cumsum() - counts
+        if (missing := np.isnan(values)).any():
+            counts = counts - np.add.reduceat(missing, starts)
+            if not missing.all():
+                self.add(arms[counts > 0], counts[counts > 0], values[~missing])
+            return
         # Measured from each batch's first value, equal values give a spread of exactly 0.
         offsets = values - values[starts].repeat(counts)
         mean_offsets = np.add.reduceat(offsets, starts) / counts
