@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from time import perf_counter
+
+import numpy as np
 
 from cpe_solvers.arrays import Face, Vector
 from cpe_solvers.family import Family, Margins, Optimum
+from cpe_solvers.linear import LinearDescription
+
+# The most entries in a family's equations for which a dense copy is cheap.
+_MOST_CELLS = 2**20
 
 
 @dataclass(slots=True)
@@ -20,7 +27,7 @@ class Stats:
     cuts: int = 0
 
 
-@dataclass(slots=True)
+@dataclass
 class Oracle:
     """Calls a family and charges the work to `stats`."""
 
@@ -44,6 +51,24 @@ class Oracle:
         found = self.family.refute(weights, fixed, floor)
         self._charge(began)
         return found
+
+    @cached_property
+    def linear(self) -> LinearDescription | None:
+        return self.family.linear()
+
+    @cached_property
+    def equations(self) -> Vector:
+        """Rows of −1, 0 and 1, with a column per arm, that each have the same total on all sets."""
+        count = len(self.family.arms)
+        rows = np.ones((int(self.family.common_size() is not None), count))
+        if self.linear is not None:
+            matrix = self.linear.rows.matrix[self.linear.rows.low == self.linear.rows.high]
+            if matrix.shape[0] * matrix.shape[1] <= _MOST_CELLS:
+                on_arms, on_others = np.split(matrix.toarray(), [count], axis=1)
+                # A program may meet a row of decimals only to within a tolerance.
+                exact = ~on_others.any(axis=1) & np.isin(on_arms, (-1, 0, 1)).all(axis=1)
+                rows = np.vstack([rows, on_arms[exact]])
+        return rows
 
     def _charge(self, began: float) -> None:
         self.stats.oracle_calls += 1

@@ -2,17 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from cpe_solvers.arrays import Mask, Vector, lead
-from cpe_solvers.family import Margins
+from cpe_solvers.arrays import Mask, Vector
 from cpe_solvers.inquiry import Inquiry, InquirySolver
-
-
-def best_gains(margins: Margins, weights: Vector, rival: Mask) -> Vector:
-    """For each arm, an upper bound on ⟨weights, v − rival⟩ over the sets v that differ from `rival` on it."""
-    ahead = lead(weights, margins.chosen, rival)
-    return np.where(margins.chosen == rival, ahead - margins.loss, ahead + margins.excess)
+from cpe_solvers.version_space import best_gains as best_gains
 
 
 def screened(inquiry: Inquiry, mixture: Vector | None = None) -> Mask:

@@ -9,10 +9,11 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from cpe_solvers.arrays import Face, Mask
+from cpe_solvers.arrays import OPEN, Face, Mask
 from cpe_solvers.family import Family
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
+from cpe_solvers.version_space import VersionSpace, arm_gains
 
 
 class Verdict(IntEnum):
@@ -55,3 +56,15 @@ class Solver(ABC):
     @abstractmethod
     def decide(self, oracle: Oracle, query: Query) -> Decision:
         """Answer for every arm, within a bound on work, and charge that work to `oracle.stats`."""
+
+    def decide_space(self, oracle: Oracle, space: VersionSpace) -> Decision:
+        """The same for the race's version space. This form holds the sets to one constraint at a time."""
+        leader, face = space.leader, space.fixed
+        is_open = face == OPEN
+        for constraint in space.constraints:
+            if not is_open.any():
+                break
+            kept = is_open & ~(arm_gains(oracle, constraint, leader, face) < 0)
+            # The version space lies on the smaller face, where the next constraint has fewer sets to beat.
+            is_open, face = kept, np.where(kept, np.int8(OPEN), leader)
+        return Decision(leader, is_open * np.int8(Verdict.UNKNOWN))

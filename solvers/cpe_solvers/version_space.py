@@ -1,10 +1,17 @@
-"""The race's version space: the sets that meet a few constraints, each taken from the leader."""
+"""The race's version space, and what the oracle alone can prove about one of its constraints."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from cpe_solvers.arrays import Face, Mask, Vector
+import numpy as np
+
+from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector, lead
+from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.oracle import Oracle
+from cpe_solvers.quadratic import dominating_diagonal
+from cpe_solvers.rounding import relative_error
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,21 +20,153 @@ class Constraint:
 
         gain(v) = ⟨weights, x⟩ + known(v) − known(u) + ‖factor @ x‖² + slack.
 
-    `known` is the family's known term. Entries of fixed arms are 0, and all numbers are finite.
+    `known` is the family's known term. Entries of fixed arms are ignored, and all others are finite.
     Whoever builds it allows for the rounding in its numbers, and whoever sums them for that in the sums.
     """
 
     weights: Vector
-    slack: float
+    slack: float = 0.0
     factor: Vector | None = None  # a matrix with a column per arm; only paired values give one
 
 
 @dataclass(frozen=True, slots=True)
 class VersionSpace:
-    """The leader, and the other sets of the face that meet every constraint."""
+    """The leader, which lies on the face, and the other sets of the face that meet every constraint."""
 
     leader: Mask
     fixed: Face
     constraints: tuple[Constraint, ...]
     # About how many samples each arm that stays open will cost before the next test. Steers effort only.
     worth: float = 0.0
+
+
+class Rival(NamedTuple):
+    """The strongest set found other than the leader. With none found, it is the leader, at a gain of −inf."""
+
+    chosen: Mask
+    gain: float  # its own; with a factor, that under the dominating diagonal
+    bound: float  # proven: no set of the face but the leader gains more
+
+
+def linearised(oracle: Oracle, constraint: Constraint, leader: Mask, fixed: Face) -> Constraint:
+    """A constraint with no factor, under which every set of the face gains at least as much."""
+    if constraint.factor is None:
+        return constraint
+    diagonal = dominating_diagonal(oracle, constraint.factor, fixed)
+    # The square of x_a is x_a outside the leader, and −x_a within it.
+    weights = np.nextafter(
+        constraint.weights + np.where(leader, -diagonal, diagonal), np.where(leader, -np.inf, np.inf)
+    )
+    return Constraint(weights, constraint.slack)
+
+
+def arm_gains(oracle: Oracle, constraint: Constraint, leader: Mask, fixed: Face) -> Vector:
+    """For each arm, a proven bound on the gain of the sets of the face that differ from the leader on it.
+
+    It is −inf where there is no such set, as for fixed arms. One call of `margins`.
+    """
+    return LinearGain(oracle, constraint, leader, fixed).by_arm()
+
+
+def best_rival(
+    oracle: Oracle,
+    constraint: Constraint,
+    leader: Mask,
+    fixed: Face,
+    *,
+    level: float = -np.inf,
+    prove: bool = False,
+) -> Rival:
+    """The set of the face, other than the leader, that gains most, and a proven bound on that gain.
+
+    A bound of at most `level` is good enough, and ends the work. With `prove`, the oracle's `refute`
+    works until it has such a bound, or a rival that gains more than `level`.
+    """
+    gain = LinearGain(oracle, constraint, leader, fixed)
+
+    def strongest(face: Face) -> Rival:
+        found = (
+            oracle.refute(gain.weights, face, gain.total_at(level, face))
+            if prove
+            else oracle.search(gain.weights, face)
+        )
+        return gain.rival(found)
+
+    # Where the leader's own gain is above the level, it would be all that `refute` finds.
+    best = strongest(fixed) if gain.slack < level else gain.rival(oracle.search(gain.weights, fixed))
+    if best.bound <= level or best.gain > (level if prove else -np.inf):
+        return best
+
+    # The leader is in the way. Split the other sets by the first arm on which they differ from it.
+    bounds = np.minimum(gain.by_arm(), best.bound)
+    if oracle.family.common_size() is not None:
+        bounds[~leader] = -np.inf  # every other set lacks one of the leader's arms
+    rest, proven = fixed.copy(), -np.inf
+    while (top := float(bounds.max())) > level:
+        arm = int(bounds.argmax())
+        rest[arm] = not leader[arm]
+        found = strongest(rest.copy())
+        rest[arm], bounds[arm] = leader[arm], -np.inf
+        proven, best = max(proven, min(top, found.bound)), found if found.gain > best.gain else best
+        if best.gain > level or not prove:
+            break
+    return best._replace(bound=max(proven, float(bounds.max())))
+
+
+def best_gains(margins: Margins, weights: Vector, rival: Mask) -> Vector:
+    """For each arm, an upper bound on ⟨weights, v − rival⟩ over the sets v that differ from `rival` on it."""
+    ahead = lead(weights, margins.chosen, rival)
+    return np.where(margins.chosen == rival, ahead - margins.loss, ahead + margins.excess)
+
+
+class LinearGain:
+    """A constraint's gain as the oracle sees it: linear, with no needless large number, and rounded up."""
+
+    __slots__ = ("family", "fixed", "leader", "oracle", "slack", "weights")
+
+    def __init__(self, oracle: Oracle, constraint: Constraint, leader: Mask, fixed: Face) -> None:
+        self.oracle, self.leader, self.fixed = oracle, leader, fixed
+        self.family = family = oracle.family
+        weights = linearised(oracle, constraint, leader, fixed).weights
+        is_open, size = fixed == OPEN, family.common_size()
+        # Where all sets have one size a shift changes no gain, and spares an offset's rounding.
+        self.weights = np.where(
+            is_open, weights if size is None else weights - weights[is_open.argmax()], 0.0
+        )
+        magnitude = float(np.abs(self.weights).sum()) + abs(constraint.slack)
+        if family.has_known:
+            magnitude += 2 * abs(family.known(leader))
+        terms = min(int(np.count_nonzero(is_open)), size or len(fixed))
+        self.slack = constraint.slack + relative_error(terms) * magnitude
+
+    def of(self, chosen: Mask) -> float:
+        return lead(self.weights, chosen, self.leader) + self._known_lead(chosen) + self.slack
+
+    def rival(self, found: Optimum | None) -> Rival:
+        if found is None:
+            return Rival(self.leader, -np.inf, -np.inf)
+        gain = self.of(found.chosen)
+        return Rival(
+            found.chosen, gain if (found.chosen != self.leader).any() else -np.inf, gain + found.excess
+        )
+
+    def by_arm(self) -> Vector:
+        margins = self.oracle.margins(self.weights, self.fixed)
+        if margins is None:
+            return np.full(len(self.fixed), np.inf)
+        return best_gains(margins, self.weights, self.leader) + (
+            self._known_lead(margins.chosen) + self.slack
+        )
+
+    def total_at(self, level: float, face: Face) -> float:
+        """The total, as `refute` counts it on a part of the face, at which a set gains just under `level`."""
+        known = self.family.known(self.leader)
+        total = lead(self.weights, self.leader, face == IN) + known + level - self.slack
+        magnitude = float(np.abs(self.weights).sum()) + abs(known) + abs(level) + abs(self.slack)
+        return total - relative_error(len(face)) * magnitude
+
+    def _known_lead(self, chosen: Mask) -> float:
+        if not self.family.has_known:
+            return 0.0
+        ahead = self.family.known(chosen) - self.family.known(self.leader)
+        return ahead + relative_error(0) * abs(ahead)

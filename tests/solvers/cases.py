@@ -8,11 +8,12 @@ import numpy as np
 
 import cpe_opt as cpe
 from cpe_solvers.arrays import OPEN, whole_face
-from cpe_solvers.family import Optimum
+from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
 from cpe_solvers.registry import resolve_solver
 from cpe_solvers.solver import Query
+from cpe_solvers.version_space import Constraint, VersionSpace
 
 
 def assignment(rows, columns=None):
@@ -97,3 +98,64 @@ class Sloppy(cpe.DecisionSet):
 
     def linear(self):
         return self.parent.linear()
+
+
+class Known(cpe.DecisionSet):
+    """Another family's sets, each with a known term of a whole number."""
+
+    has_known = True
+
+    def __init__(self, parent, seed):
+        self.parent, self.arms, self.seed = parent, parent.arms, seed
+
+    def known(self, chosen):
+        return float(np.random.default_rng([self.seed, *np.flatnonzero(chosen)]).integers(-6, 6))
+
+    def list_sets(self, fixed, limit):
+        return self.parent.list_sets(fixed, limit)
+
+    def maximize(self, weights, fixed):
+        sets = self.list_sets(fixed, 10_000)
+        return max(sets, key=lambda chosen: chosen @ weights + self.known(chosen), default=None)
+
+    def margins(self, weights, fixed):
+        sets = self.list_sets(fixed, 10_000)
+        totals = sets @ weights + [self.known(chosen) for chosen in sets]
+        best = sets[totals.argmax()]
+        loss = np.where(sets != best, totals.max() - totals[:, None], np.inf).min(axis=0)
+        return Margins(best, 0.0, loss, None)
+
+    def common_size(self):
+        return self.parent.common_size()
+
+
+def random_space(sets, seed, paired=False):
+    """Constraints in whole numbers, so that the brute force is exact and some sets lie on the boundary."""
+    rng, case = np.random.default_rng(seed), random_case(sets, seed)
+    count, top = len(sets.arms), (8, 1000)[seed % 2]
+    leader = sets.maximize(case.centre.astype(float), case.fixed)
+    constraints = tuple(
+        Constraint(
+            (case.centre + rng.integers(-top, top, count) // 2).astype(float),
+            float(rng.integers(-top // 4, top)),
+            rng.integers(-1, 2, (3, count)) * float(int(top**0.5) // 2) if paired else None,
+        )
+        for _ in range(rng.integers(1, 4))
+    )
+    return VersionSpace(leader, case.fixed, constraints, worth=np.inf)
+
+
+def rivals_and_gains(sets, space):
+    """The face's other sets, and the gain of each (a column) under each constraint (a row)."""
+    rivals = sets.list_sets(space.fixed, 10_000)
+    rivals = rivals[(rivals != space.leader).any(axis=1)]
+    steps = rivals.astype(float) - space.leader
+    known = np.array([sets.known(rival) - sets.known(space.leader) for rival in rivals])
+    gains = [
+        steps @ c.weights
+        + known
+        + c.slack
+        + (0 if c.factor is None else ((steps @ c.factor.T) ** 2).sum(axis=1))
+        for c in space.constraints
+    ]
+    return rivals, np.array(gains)
