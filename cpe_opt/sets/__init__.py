@@ -12,6 +12,7 @@ from cpe_opt.sets.oracle_set import OracleSet
 from cpe_opt.sets.path import Path
 from cpe_opt.sets.per_group import PerGroup
 from cpe_opt.sets.spanning_tree import SpanningTree
+from cpe_opt.sets.subset import Subset
 from cpe_opt.sets.top_k import TopK
 from cpe_solvers.errors import Error
 
@@ -29,6 +30,7 @@ __all__ = [
     "PerGroup",
     "Recipe",
     "SpanningTree",
+    "Subset",
     "TopK",
     "rebuild",
 ]
@@ -36,6 +38,8 @@ __all__ = [
 
 def rebuild(recipe: Recipe) -> DecisionSet:
     """The set that gave this recipe."""
+    if recipe.kind == "Plus":
+        return rebuild(recipe.keywords["sets"]).plus(recipe.keywords["amounts"])
     kind = globals().get(recipe.kind)
     if not (isinstance(kind, type) and issubclass(kind, DecisionSet)):
         raise Error(f"this version has no decision set called {recipe.kind!r}")

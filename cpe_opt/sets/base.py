@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from cpe_opt.noise import PerArm
 from cpe_opt.sets import counts
 from cpe_opt.sets.faces import per_face
+from cpe_opt.sets.labels import read_amounts
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.family import Family, Optimum
 
@@ -60,6 +63,18 @@ class DecisionSet(Family):
 
         return Limited(self, weights, at_most)
 
+    def plus(self, amounts: PerArm) -> Self:
+        """The same sets, with a known amount added to each arm's worth, in the units of its values.
+
+        `amounts` is one number, a number for each arm, or a mapping in which arms that are left out get 0.
+
+        >>> import cpe_opt as cpe
+        >>> cpe.TopK(["incumbent", "challenger"], 1).plus({"incumbent": 0.02}).amounts
+        array([0.02, 0.  ])
+        """
+        added = read_amounts(amounts, self.arms)
+        return self._with_amounts(added if self.amounts is None else self.amounts + added)
+
     def for_goal(self, sign: float) -> DecisionSet:
         """The family as algorithms search it: its known terms count, times `sign`."""
         return self
@@ -77,9 +92,26 @@ class DecisionSet(Family):
 
     def recipe(self) -> Recipe | None:
         """None for a set that holds the user's code."""
-        return None
+        plain = self._recipe()
+        if plain is None or self.amounts is None:
+            return plain
+        return Recipe("Plus", {"sets": plain, "amounts": self.amounts.tolist()})
 
     def __repr__(self) -> str:
+        if self.amounts is None:
+            return self._describe()
+        return f"{self._describe()}.plus({'...' if np.ptp(self.amounts) else f'{self.amounts[0]:.15g}'})"
+
+    def _with_amounts(self, amounts: Vector | None) -> Self:
+        changed = copy.copy(self)
+        changed.amounts = amounts
+        return changed
+
+    def _recipe(self) -> Recipe | None:
+        """The recipe without the amounts."""
+        return None
+
+    def _describe(self) -> str:
         return f"{type(self).__name__}({len(self.arms):,} arms)"
 
     def _log_set_bound(self, fixed: Face) -> Vector | None:

@@ -65,10 +65,10 @@ class Explicit(DecisionSet):
         sides = np.append(np.zeros(len(self.arms)), 1.0)
         return constraints.binary(Rows(matrix, sides, sides))
 
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         return Recipe("Explicit", {"sets": [list(arms) for arms in self.sets]})
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return f"Explicit({len(self.sets):,} sets of {len(self.arms):,} arms)"
 
     def _log_set_bound(self, fixed: Face) -> Vector:

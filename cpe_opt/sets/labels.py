@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from cpe_opt.noise import by_label, is_labelled, per_arm
+from cpe_solvers.arrays import Vector
 from cpe_solvers.errors import Error
 
 MAX_ARMS = 1_000_000
@@ -49,6 +51,16 @@ def read_members(arms: Any, what: str, *, may_be_empty: bool = False) -> tuple[H
     if isinstance(arms, Mapping):
         raise Error(f"{what} must be listed, not given as a mapping such as {arms!r:.100}")
     return read_arms(arms, what, may_be_empty=may_be_empty)
+
+
+def read_amounts(amounts: Any, arms: Sequence[Hashable]) -> Vector:
+    """A mapping may leave arms out or name other labels. One that does both has likely misspelt an arm."""
+    if is_labelled(amounts):
+        given, labels = by_label(amounts, "plus"), set(arms)
+        if (others := [label for label in given if label not in labels]) and not labels <= given.keys():
+            raise Error(f"plus names {others[0]!r}, which is not an arm")
+        amounts = [given.get(arm, 0.0) for arm in arms]
+    return per_arm(amounts, arms, "plus")
 
 
 def is_missing(label: Hashable) -> bool:

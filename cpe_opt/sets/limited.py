@@ -30,7 +30,8 @@ class Limited(DecisionSet):
 
         if not isinstance(parent, DecisionSet):
             raise Error(f"only a decision set can be limited, not a {type(parent).__name__}")
-        self.parent, self.arms = parent, parent.arms
+        self.arms, self.amounts = parent.arms, parent.amounts
+        self.parent = parent if parent.amounts is None else parent._with_amounts(None)
         self.weights = _read_weights(weights, parent)
         self.at_most = read_decimal(at_most, "at_most")
         costs = np.array(list(self.weights.values()))
@@ -66,13 +67,13 @@ class Limited(DecisionSet):
     def linear(self) -> LinearDescription | None:
         return self._linear
 
-    def recipe(self) -> Recipe | None:
+    def _recipe(self) -> Recipe | None:
         parent = self.parent.recipe()
         return parent and Recipe(
             "Limited", {"parent": parent, "weights": self.weights, "at_most": self.at_most}
         )
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return f"{self.parent!r}.limit(at_most={self.at_most:.15g})"
 
     def _log_set_bound(self, fixed: Face) -> Vector:

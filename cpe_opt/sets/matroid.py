@@ -88,7 +88,7 @@ class Matroid(DecisionSet):
         size = constraints.sums(np.zeros(width, np.int64), np.arange(width), width, self._rank, [self._rank])
         return replace(constraints.binary(size), lazy_cuts=self._rank_cut)
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return f"Matroid({self._rank:,} of {len(self.arms):,} arms)"
 
     def _checked_rank(self) -> int:

@@ -93,10 +93,10 @@ class OneBlock(DecisionSet):
         sides = np.append(1.0, np.zeros(len(later)))
         return constraints.binary(Rows(matrix, sides, sides), is_hull=True)
 
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         return Recipe("OneBlock", {"blocks": [list(block) for block in self.blocks]})
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return f"OneBlock({len(self.blocks):,} blocks, {len(self.arms):,} arms)"
 
     @per_face

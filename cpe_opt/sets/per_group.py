@@ -29,11 +29,11 @@ class PerGroup(Quotas):
         arms = read_arms(chain.from_iterable(self.groups.values()), "arms of all groups")
         super().__init__(arms, [len(members) for members in self.groups.values()], quotas)
 
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         groups = {name: list(members) for name, members in self.groups.items()}
         return Recipe("PerGroup", {"groups": groups, "k": self.k})
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return f"PerGroup({self.common_size():,} of {len(self.arms):,} arms, in {len(self.groups):,} groups)"
 
     def _read_quotas(self, k: Mapping[Any, int]) -> dict[Hashable, int]:

@@ -20,8 +20,8 @@ class TopK(Quotas):
             raise Error(f"cannot choose {self.k} arms out of {len(labels)}")
         super().__init__(labels, [len(labels)], [self.k])
 
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         return Recipe("TopK", {"arms": list(self.arms), "k": self.k})
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return f"TopK({self.k:,} of {len(self.arms):,} arms)"

@@ -72,7 +72,11 @@ class Family(ABC):
             flipped = fixed.copy()
             flipped[arm] = not best.chosen[arm]
             if (rival := self.search(weights, flipped)) is not None:
-                drop = lead(weights, best.chosen, rival.chosen)
+                drop = (
+                    lead(weights, best.chosen, rival.chosen)
+                    + self.known(best.chosen)
+                    - self.known(rival.chosen)
+                )
                 loss[arm] = max(drop - rival.excess, -best.excess)
                 differing[arm] = np.flatnonzero(rival.chosen != best.chosen)
 
@@ -95,7 +99,12 @@ class Family(ABC):
 
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         """Every set of the face, one per row. None if there are more than `limit`."""
-        return self._lister.list_sets(self, fixed, limit)
+        return self._lister.list_sets(self._farthest, fixed, limit)
+
+    def _farthest(self, weights: Vector, fixed: Face) -> tuple[Mask, float] | None:
+        found = self.search(weights, fixed)
+        # A known term can outweigh any distance, so the excess then proves nothing about other sets.
+        return found and (found.chosen, np.inf if self.has_known else found.excess)
 
     @cached_property
     def _lister(self) -> Lister:

@@ -28,7 +28,7 @@ class LinearDescription:
     """A family as the first columns of the whole solutions of `rows`.
 
     The first columns are the arms, in order, and any others are auxiliary. Every column lies in
-    `[low, high]`, and each set has a solution in which all columns, auxiliary ones too, are whole.
+    `[low, high]`, and unless `continuous`, each set has a solution in which all columns are whole.
     """
 
     rows: Rows
@@ -40,6 +40,10 @@ class LinearDescription:
     lazy_cuts: Callable[[Vector], Rows | None] | None = None
     # No auxiliary columns or lazy cuts, and the rows with 0 <= x <= 1 are exactly the convex hull.
     is_hull: bool = False
+    # With known terms: a coefficient per column. A set's known term is the most that its solutions give.
+    known: Vector | None = None
+    # Some sets have only solutions in which the columns that are not `whole` are fractional.
+    continuous: bool = False
 
 
 def stack_rows(blocks: Sequence[Rows]) -> Rows:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
-from cpe_solvers.arrays import IN, OPEN, OUT, Face, Mask
+from cpe_solvers.arrays import IN, OPEN, OUT, Face, Mask, Vector
+from cpe_solvers.stopping import checkpoint
 
-if TYPE_CHECKING:
-    from cpe_solvers.family import Family
+# For weights and a face: a set, and the most by which another beats it. None if the face has no set.
+Search: TypeAlias = Callable[[Vector, Face], tuple[Mask, float] | None]
 
 
 def on_face(sets: Mask, fixed: Face) -> Mask:
@@ -28,29 +30,30 @@ class Lister:
         # Some sets, and a face of which they are all the sets, if there is one.
         self._found: tuple[Mask, Face | None] = np.empty((0, arm_count), dtype=bool), None
 
-    def list_sets(self, family: Family, fixed: Face, limit: int) -> Mask | None:
+    def list_sets(self, search: Search, fixed: Face, limit: int) -> Mask | None:
         sets, covered = self._found
         sets = sets[on_face(sets, fixed)]
         complete = covered is not None and bool(((covered == OPEN) | (covered == fixed)).all())
         if not complete and len(sets) <= limit:
-            sets = _extend(family, fixed, sets, limit)
+            sets = _extend(search, fixed, sets, limit)
             self._found = sets, fixed.copy() if len(sets) <= limit else None
         # Sorted, so that the answer does not depend on earlier requests.
         return sets[np.lexsort(np.packbits(sets, axis=1).T)] if len(sets) <= limit else None
 
 
-def _extend(family: Family, fixed: Face, known: Mask, limit: int) -> Mask:
+def _extend(search: Search, fixed: Face, known: Mask, limit: int) -> Mask:
     """`known` and the other sets of the face, stopping at one more than `limit`."""
     if not len(known):
-        if (first := family.search(np.zeros(len(fixed)), fixed)) is None:
+        if (first := search(np.zeros(len(fixed)), fixed)) is None:
             return known
-        known = first.chosen[None]
+        known = first[0][None]
     found = list(known)
     parts = deque([(fixed, known)])  # large parts first, since there every call finds a set
     while parts and len(found) <= limit:
+        checkpoint()
         face, members = parts.popleft()
         if len(members) == 1:
-            if (other := _another_set(family, face, members[0])) is None:
+            if (other := _another_set(search, face, members[0])) is None:
                 continue
             found.append(other)
             members = np.stack([members[0], other])
@@ -62,18 +65,18 @@ def _extend(family: Family, fixed: Face, known: Mask, limit: int) -> Mask:
     return np.stack(found)
 
 
-def _another_set(family: Family, fixed: Face, member: Mask) -> Mask | None:
+def _another_set(search: Search, fixed: Face, member: Mask) -> Mask | None:
     away = np.where(member, -1.0, 1.0)
-    farthest = family.search(away, fixed)
-    if farthest is not None and (farthest.chosen != member).any():
-        return farthest.chosen
-    if farthest is not None and farthest.excess < 0.5:  # any other set would be better by 1
+    farthest = search(away, fixed)
+    if farthest is not None and (farthest[0] != member).any():
+        return farthest[0]
+    if farthest is not None and farthest[1] < 0.5:  # any other set would be better by 1
         return None
     # The search gave up early. Only empty faces now prove that there is no other set.
     face = fixed.copy()
     for arm in np.flatnonzero(fixed == OPEN):
         face[arm] = not member[arm]
-        if (other := family.search(away, face)) is not None:
-            return other.chosen
+        if (other := search(away, face)) is not None:
+            return other[0]
         face[arm] = member[arm]
     return None

@@ -81,10 +81,10 @@ class Assignment(DecisionSet):
         degrees = constraints.sums(nodes, np.tile(np.arange(width), 2), width, low, high)
         return constraints.binary(degrees, is_hull=True)
 
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         return Recipe("Assignment", {"edges": self.edges, "capacity": self.capacity})
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         capacity = f", capacity {self.capacity}" if self.capacity > 1 else ""
         return f"Assignment({self._shape[0]:,} x {self._shape[1]:,}, {len(self.arms):,} edges{capacity})"
 

@@ -98,11 +98,11 @@ class Biclique(DecisionSet):
             Rows(matrix, np.append(np.full(2 * cells, -np.inf), high[2 * cells :]), high)
         )
 
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         keywords = {"rows": list(self.rows), "columns": list(self.columns), "shape": self.shape}
         return Recipe("Biclique", {**keywords, "labels": self.cells if self._named else None})
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return f"Biclique({self.shape[0]} x {self.shape[1]} of {len(self.rows):,} x {len(self.columns):,})"
 
     def _log_set_bound(self, fixed: Face) -> Vector | None:

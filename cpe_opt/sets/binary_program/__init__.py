@@ -86,7 +86,7 @@ class BinaryProgram(DecisionSet):
     def linear(self) -> LinearDescription | None:
         return self._family.linear()
 
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         matrix = self._rows.matrix
         terms = list(
             zip((self._columns[i] for i in matrix.indices.tolist()), matrix.data.tolist(), strict=True)
@@ -102,7 +102,7 @@ class BinaryProgram(DecisionSet):
             "BinaryProgram", {"arms": list(self.arms), "constraints": constraints, "auxiliary": auxiliary}
         )
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         auxiliary = f", {len(self._auxiliary):,} auxiliary variables" if self._auxiliary else ""
         return f"BinaryProgram({len(self.arms):,} arms, {len(self._rows.low):,} constraints{auxiliary})"
 

@@ -85,11 +85,11 @@ class Path(DecisionSet):
     def linear(self) -> LinearDescription:
         return flows.describe(self._all_paths.network, len(self.arms))
 
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         keywords = {"source": self.source, "target": self.target, "directed": self.directed}
         return Recipe("Path", {"edges": self.edges, **keywords})
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         kind = "directed" if self.directed else "undirected"
         return f"Path(from {self.source!r} to {self.target!r}, over {len(self.arms):,} {kind} edges)"
 

@@ -74,10 +74,10 @@ class SpanningTree(DecisionSet):
         high = (self._ends[0] != self._ends[1]).astype(np.float64)
         return replace(constraints.binary(rows), high=high, lazy_cuts=self._cycle_cuts)
 
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         return Recipe("SpanningTree", {"edges": self.edges})
 
-    def __repr__(self) -> str:
+    def _describe(self) -> str:
         return f"SpanningTree({self._nodes:,} nodes, {len(self.arms):,} edges)"
 
     def _log_set_bound(self, fixed: Face) -> Vector | None:
