@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
+from cpe_opt.algorithms.allowance import Allowance
 from cpe_opt.algorithms.base import Plan
-from cpe_opt.algorithms.challenger.allowance import Allowance
 from tests.algorithms.loop import finish, gaussian, rounds, start
 
 MEANS = np.array([3, 0.1, 0, -3, -3, -3])

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from cpe_opt.algorithms import needs
+from cpe_opt.algorithms.allowance import Allowance
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
-from cpe_opt.algorithms.challenger.allowance import Allowance
 from cpe_opt.algorithms.challenger.risk import Risk
 from cpe_opt.theory.optima import best_set, challengers
 from cpe_solvers.arrays import Vector
