@@ -30,13 +30,15 @@ class Pools:
         self.sizes: Integers = np.array([len(pool) for pool in self.items], np.int64)
         if self.sizes.sum() > LARGEST_TABLE:
             raise Error(f"items: {self.sizes.sum():,} pairs of arm and item; the limit is {LARGEST_TABLE:,}")
-        self._seed = seed
+        self._seed, self.paired = seed, False
         self._indexes: dict[int, dict[Any, int]] = {}
 
     def order(self, arm: int) -> NDArray[np.int32]:
         """The indices of an arm's items in the order of its visits."""
         # Stored studies need the same order in every NumPy release: raw streams are stable, shuffles not.
-        stream = np.random.PCG64(np.random.SeedSequence(self._seed, spawn_key=(arm,)))
+        stream = np.random.PCG64(
+            np.random.SeedSequence(self._seed, spawn_key=(2**31 - 5 if self.paired else arm,))
+        )
         return np.argsort(stream.random_raw(len(self.items[arm])), kind="stable").astype(np.int32)
 
     def index(self, arm: int) -> Mapping[Any, int]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cpe_opt.algorithms import ALGORITHMS
 from cpe_opt.noise import per_arm
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.history import Earlier, History, read_history
@@ -37,12 +38,17 @@ class Problem:
         self.first_settings = settings
         self.noise = None if settings.noise is None else settings.noise.for_arms(arms)
         self.price = None if settings.price is None else per_arm(settings.price, arms, "price")
-        if self.price is not None and self.price.min() <= 0:
+        if self.price is not None and self.price.min() < 0:
             raise Error(
-                f"price must be above 0, not {self.price.min():g} for arm {arms[self.price.argmin()]!r}"
+                f"price must be 0 or more, not {self.price.min():g} for arm {arms[self.price.argmin()]!r}"
             )
         self.checker = Checker(arms, self.noise)
         self.pools = None if settings.items is None else Pools(settings.items, arms, settings.seed)
+        self.paired = bool(settings.paired)
+        if self.pools is not None:
+            if settings.paired is None and self.pools.shared:
+                self.paired = settings.population or ALGORITHMS[settings.algorithm].pairs_by_default(sets)
+            self.pools.paired = self.paired
         if not isinstance(history, Earlier):
             history = read_history(history, arms, self.checker, self.pools, settings.seed)
         self.earlier = history
@@ -54,7 +60,9 @@ class Problem:
 
     def trial(self, trial_id: int, arm: int, position: int, n: int, attempt: int) -> Trial:
         slot = position * len(self.arms) + arm
-        if attempt:
+        if self.first_settings.paired and n == 1:
+            slot = position * len(self.arms)
+        elif attempt:
             slot = retry_slot(slot, attempt)
         items = None if self.pools is None else self.fresh_items(self.pools, arm, position, n)
         return Trial(trial_id, self.arms[arm], n, position, slot, self._keys, items)

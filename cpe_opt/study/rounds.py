@@ -62,12 +62,17 @@ class Rounds:
         self._problem, self._ledger = problem, ledger
         settings, noise = problem.first_settings, problem.noise
         kind = ALGORITHMS[settings.algorithm]
+        if noise is not None and problem.sets.amounts is not None:
+            noise = noise.plus(problem.sets.amounts)
+        supply = None if problem.pools is None else problem.pools.sizes
         self.task = Task(
-            problem.sets,
+            problem.sets.for_goal(settings.sign),
             noise.negated() if noise and settings.sign < 0 else noise,
             settings.delta,
             price=problem.price,
-            pool_sizes=None if problem.pools is None else problem.pools.sizes,
+            pool_sizes=None if settings.population else supply,
+            supply=supply,
+            paired=problem.paired,
             min_round=settings.min_round,
             rounds=settings.rounds,
             solver=resolve_solver(settings.solver or "auto") if kind.tests_disagreement else None,
@@ -75,7 +80,7 @@ class Rounds:
             queries=[] if record else None,
         )
         self.set_limits(settings)
-        self.algorithm = kind(self.task) if only is None else OnlyChoice(self.task, only)
+        self.algorithm = kind.for_task(self.task) if only is None else OnlyChoice(self.task, only)
         self.current: Round | None = None
         self.finished = False  # the algorithm has nothing more to do under the present limits
         self.absorbed = False  # the current round is absorbed, but its finding is not adopted yet
@@ -136,7 +141,8 @@ class Rounds:
         self.algorithm.adopt(fact.finding)
         self._add_work(fact.work)
         open_arms = int(np.count_nonzero(fact.finding.fixed == OPEN))
-        self.trace.append(TracePoint(int(self.read.sum()), fact.finding.max_loss, open_arms))
+        if self.current is not None and len(self.current.plan.arms):
+            self.trace.append(TracePoint(int(self.read.sum()), fact.finding.max_loss, open_arms))
         self.current, self.absorbed, self._changing = None, False, False
 
     def check_intact(self) -> None:
@@ -156,6 +162,8 @@ class Rounds:
         plan = self.current.plan
         fresh = self._ledger.read(plan.arms.tolist(), (self.current.ends - self.current.starts).tolist())
         values = self._problem.history.merge(plan.arms, self.read[plan.arms], plan.counts, fresh)
+        if (amounts := self._problem.sets.amounts) is not None:
+            values += amounts[plan.arms].repeat(plan.counts)
         values *= self._problem.first_settings.sign
         self.algorithm.absorb(plan, values)
         self.read[plan.arms] += plan.counts

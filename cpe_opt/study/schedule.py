@@ -49,7 +49,7 @@ class Queue:
 def interleaved(arms: Integers, starts: Integers, ends: Integers, cap: int) -> Iterator[tuple[int, int]]:
     """Marks at most `cap` apart, such that all arms advance in proportion."""
     pieces = -((starts - ends) // cap)
-    if pieces.max() <= 1:
+    if pieces.max(initial=0) <= 1:
         yield from zip(arms.tolist(), ends.tolist(), strict=True)
         return
     laps = -(-int(pieces.sum()) // max(_SORTED_AT_ONCE, len(arms)))

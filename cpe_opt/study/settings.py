@@ -37,6 +37,8 @@ class Settings:
     algorithm: str = ""
     solver: str | Solver | None = None
     items: Sequence[Any] | Mapping[Any, Sequence[Any]] | None = None
+    paired: bool | None = None
+    population: bool = False
     batched: bool | int = False
     min_round: int = 1
     rounds: int | None = None

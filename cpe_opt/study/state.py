@@ -161,7 +161,7 @@ class State:
         whole = partial(interleaved, plan.arms, current.starts, current.ends, cap)
         part = self._affordable_part(current) if cap > 1 else tuple
         self._queue = Queue(issued, part, whole)
-        if self.settings.reads_ahead:
+        if self.settings.reads_ahead and len(plan.arms):
             stock = None if pools is None else pools.sizes - self.problem.history.sizes
             self._ahead = Queue(issued, partial(ahead, plan.arms, plan.counts, current.ends, stock, cap))
 

@@ -79,6 +79,8 @@ class Study:
         solver: str | Solver | None = None,
         items: Sequence[Any] | Mapping[Any, Sequence[Any]] | None = None,
         history: Mapping[Any, Any] | pd.DataFrame | None = None,
+        paired: bool | None = None,
+        population: bool | None = None,
         batched: bool | int | None = None,
         min_round: int | None = None,
         rounds: int | None = None,

@@ -35,7 +35,7 @@ from tests.study.support import COINS, PAIR, SETS, TIED, coin, explore, fair, fi
         ({"budget": True}, "budget"),
         ({"max_cost": 5}, "needs price"),
         ({"price": {"a": 1}}, "price has no number for arm 'b'"),
-        ({"price": [1, 1, 0, 1]}, "price must be above 0"),
+        ({"price": [1, 1, -1, 1]}, "price must be 0 or more"),
         ({"algorithm": "best"}, "algorithm must be one of"),
         ({"solver": "gurobi"}, "solver"),
         ({"algorithm": "clucb", "solver": "lp"}, "takes no solver"),

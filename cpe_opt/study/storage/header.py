@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cpe_opt.noise import Bounded, Noise, Normal, SubGaussian
+from cpe_opt.noise import Bounded, Empirical, Noise, Normal, SubGaussian
 from cpe_opt.sets import rebuild
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.history import Earlier
@@ -23,7 +23,7 @@ from cpe_solvers.arrays import Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 
 _PROBES = 4
-_NOISES = {kind.__name__: kind for kind in (Bounded, SubGaussian, Normal)}
+_NOISES = {kind.__name__: kind for kind in (Bounded, SubGaussian, Normal, Empirical)}
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Header:
     def require_same_settings(self, problem: Problem) -> None:
         for name, value in _describe_settings(problem).items():
             if name not in (*ADJUSTABLE, "solver"):
-                _require_equal(name, self.settings[name], value)
+                _require_equal(name, self.settings.get(name, value), value)
         if not all(map(np.array_equal, vars(self.earlier).values(), vars(problem.earlier).values())):
             raise Error("the stored study began with another history; leave history out to resume it")
 
