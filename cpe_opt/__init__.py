@@ -15,9 +15,11 @@ from cpe_opt.sets import (
     Path,
     PerGroup,
     SpanningTree,
+    Subset,
     TopK,
 )
 from cpe_opt.study import Result, RunError, Study, Trial, explore
+from cpe_opt.tables.log import read_log
 from cpe_solvers.backends.base import Backend, Solution, Status
 from cpe_solvers.backends.cpsat import CpSat
 from cpe_solvers.backends.glop import Glop
@@ -60,12 +62,14 @@ __all__ = [
     "Status",
     "Study",
     "SubGaussian",
+    "Subset",
     "TopK",
     "Trial",
     "Verdict",
     "compare",
     "disagreement",
     "explore",
+    "read_log",
     "report",
     "testing",
     "theory",

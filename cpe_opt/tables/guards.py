@@ -1,0 +1,94 @@
+"""Signs that earlier values are not independent draws in the order of their measurement.
+
+Each guard names the cause and the remedy. Together they refuse at most 1 in 5,000 honest histories.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cpe_solvers.arrays import Integers, Vector
+
+_FALSE_ALARM_SORTED = 1e-5
+_FALSE_ALARM_DEPENDENT = 1e-4
+_ARMS_COMPARED, _POSITIONS_COMPARED = 50, 20_000
+_MANY = 10
+
+
+def sorted_arm(streams: Sequence[Vector]) -> int | None:
+    """An arm whose values only rise or only fall, if chance cannot explain it.
+
+    A study reads history from the top, so one click on a spreadsheet's Sort would void its certificate.
+    """
+    owners = np.arange(len(streams)).repeat([len(stream) for stream in streams])
+    steps = np.diff(np.concatenate(streams)) * (owners[1:] == owners[:-1])
+    rises, falls = (
+        np.bincount(owners[1:][moves], minlength=len(streams)) > 0 for moves in (steps > 0, steps < 0)
+    )
+    one_way = np.flatnonzero(rises != falls)
+    if not len(one_way):
+        return None
+    surprises = [_log_orderings(streams[arm]) for arm in one_way.tolist()]
+    # Many short arms can show together what none shows alone.
+    together = 0.0 if rises.any() and falls.any() else sum(surprises)
+    is_plain = max(together, max(surprises) - math.log(len(streams))) > math.log(4 / _FALSE_ALARM_SORTED)
+    return int(one_way[np.argmax(surprises)]) if is_plain else None
+
+
+def _log_orderings(values: Vector) -> float:
+    repeats = np.unique(values, return_counts=True)[1]
+    return math.lgamma(len(values) + 1) - sum(math.lgamma(count + 1) for count in repeats[repeats > 1])
+
+
+def dependent_arms(streams: Sequence[Vector]) -> tuple[int, int] | None:
+    """Two arms whose i-th values move together, or against each other, as on shared items.
+
+    Fisher's exact test on which values are above their arm's median, for each pair of the longest arms.
+    """
+    lengths = np.array([len(stream) for stream in streams])
+    arms = [
+        arm for arm in np.argsort(-lengths, kind="stable")[:_ARMS_COMPARED].tolist() if lengths[arm] >= _MANY
+    ]
+    if len(arms) < 2:
+        return None
+    present, high = np.zeros((2, len(arms), min(lengths[arms[1]], _POSITIONS_COMPARED)))
+    for row, arm in enumerate(arms):
+        values = streams[arm][: high.shape[1]]
+        middle = np.median(values)
+        present[row, : len(values)] = 1
+        high[row, : len(values)] = values > middle if middle < values.max() else values >= middle
+    first, second = np.triu_indices(len(arms), 1)
+    highs = high @ present.T
+    n, both = (present @ present.T)[first, second], (high @ high.T)[first, second]
+    ours, theirs = highs[first, second], highs[second, first]
+    variance = ours * theirs * (n - ours) * (n - theirs) / (n * n * (n - 1))
+    suspects = np.flatnonzero((both - ours * theirs / n) ** 2 > 12 * variance + 1e-9)
+    if not len(suspects):
+        return None
+    from scipy.stats import hypergeom
+
+    table = [each[suspects].astype(np.int64) for each in (n, ours, theirs)]
+    chances = np.minimum(hypergeom.cdf(both[suspects], *table), hypergeom.sf(both[suspects] - 1, *table))
+    pair = suspects[chances.argmin()]
+    is_plain = 2 * len(first) * chances.min() < _FALSE_ALARM_DEPENDENT
+    return (
+        (min(arms[first[pair]], arms[second[pair]]), max(arms[first[pair]], arms[second[pair]]))
+        if is_plain
+        else None
+    )
+
+
+def are_summaries(arms: Integers, values: Vector, counts: Integers) -> bool:
+    """Whether rows of `arm,value,count` give means, and not values that were each seen `count` times."""
+    arms, values, counts = arms[counts > 0], values[counts > 0], counts[counts > 0]
+    if not len(arms) or counts.max() < _MANY or np.isin(values, (0, 1)).all():
+        return False
+    if len(set(arms.tolist())) == len(arms):
+        return True
+    # Means of batches: no value is rare, hardly any is round, and hardly any comes up in a second row.
+    is_round = np.isclose(values * 20, np.round(values * 20), rtol=0, atol=1e-9)
+    is_new = len(np.unique(values)) > 0.9 * len(values)
+    return bool(counts.min() >= _MANY and is_new and is_round.mean() < 0.5 and len(set(arms.tolist())) > 1)
