@@ -1,88 +1,185 @@
-"""The best set that a study can name at any moment, and the evidence for it."""
+"""The best set that a study can name at any moment, and how it compares with its rivals.
+
+An arm's *rival* is the best other set that differs from the answer on that arm: the best one with it or, for
+a chosen arm, without it. Every other set differs on some arm, so the rivals stand for them all.
+"""
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cpe_opt.evidence.tally import Tally
-from cpe_opt.sets.base import DecisionSet
-from cpe_opt.study.state import State
-from cpe_opt.study.values import VALUE
-from cpe_solvers.arrays import Face, Mask, Vector, lead
+from cpe_opt.algorithms.base import Algorithm
+from cpe_opt.noise import Range
+from cpe_opt.study.estimates import Estimates
+from cpe_opt.study.snapshot import Snapshot
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, lead, whole_face
+from cpe_solvers.family import Family
+from cpe_solvers.oracle import Oracle
+from cpe_solvers.rounding import relative_error
+from cpe_solvers.stopping import Stopped, watched
+from cpe_solvers.version_space import Constraint, best_rival
+
+
+class Status(IntEnum):
+    """What is proven about a rival."""
+
+    IN_THE_RUNNING = 0
+    WITHIN_TOLERANCE = 1
+    RULED_OUT = 2
+
+    def __str__(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+class Rivals(NamedTuple):
+    """In arm order, but for `closest`."""
+
+    gaps: Vector  # how far the rival seems to be behind; NaN if nothing says, and infinite if there is none
+    bounds: Vector  # the most by which it can be ahead, if it is the best set; 0 once it is ruled out
+    status: Integers
+    tied: Mask
+    closest: Integers  # the arms whose rivals are worth listing, by status and then by gap
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """Tallies of the values as the algorithm sees them: negated, if the goal is to minimise."""
+class Answer:
+    """A result's arrays, in the algorithm's units. The study's later rounds leave them alone."""
 
-    everything: Tally
-    # Each arm's values up to its first gap. Those past a gap came back sooner, so may not be typical.
-    unbroken: Tally
+    chosen: Mask
+    max_loss: float | None
+    face: Face
+    estimates: Estimates
+    rivals: Callable[[], Rivals]  # worked out when first asked for, since that can take a solve per arm
+    working_range: Range | None
+    paired: bool
+    from_log: bool  # the values come from a log, and none has been asked for since
+    halted: bool
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> Answer:
+        algorithm, account, estimates = snapshot.algorithm, snapshot.account, Estimates.of(snapshot)
+        # A halt puts the settled arms in doubt too.
+        face = whole_face(len(algorithm.fixed)) if snapshot.halted else algorithm.fixed.copy()
+        try:
+            chosen, max_loss = _best_set(snapshot, estimates, face)
+        except Stopped:
+            chosen, max_loss = _last_best_set(snapshot)
+        return cls(
+            chosen,
+            max_loss,
+            face,
+            estimates,
+            _compare_later(snapshot, estimates, face, chosen, max_loss),
+            copy.deepcopy(algorithm.working_range()),
+            algorithm.task.paired,
+            algorithm.task.logged is not None and not (account.samples or account.pending),
+            snapshot.halted,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"rivals": partial(Rivals, *self.rivals())}
 
 
-def gather_evidence(state: State) -> Evidence:
-    ledger, rounds, history, sign = state.ledger, state.rounds, state.problem.history, state.settings.sign
-    unbroken = copy.deepcopy(rounds.algorithm.tally)
-    counts = history.reach(np.array(ledger.filled, np.int64)) - rounds.read
-    if (arms := np.flatnonzero(counts)).size:
-        unread = history.merge(arms, rounds.read[arms], counts[arms], ledger.unread())
-        unbroken.add(arms, counts[arms], sign * unread)
-    if not ledger.past_gaps:
-        return Evidence(unbroken, unbroken)
-    everything, places = copy.deepcopy(unbroken), sorted(ledger.past_gaps)
-    batches = [ledger.past_gaps[place] for place in places]
-    owners = np.repeat([arm for arm, _ in places], [len(batch) // VALUE.itemsize for batch in batches])
-    everything.add(*np.unique(owners, return_counts=True), sign * np.frombuffer(b"".join(batches), VALUE))
-    return Evidence(everything, unbroken)
+def copy_of(algorithm: Algorithm) -> Algorithm:
+    """One with a state of its own. It shares the sets and the solver, and records no queries."""
+    task = algorithm.task
+    shared = {id(part): part for part in (task.sets, task.solver, algorithm.oracle.family)}
+    return copy.deepcopy(algorithm, shared | {id(task.queries): None})
 
 
-def best_set(state: State, tally: Tally) -> tuple[Mask, float | None]:
+def _best_set(snapshot: Snapshot, estimates: Estimates, face: Face) -> tuple[Mask, float | None]:
     """The answer, and a bound on its loss."""
-    rounds, algorithm = state.rounds, state.rounds.algorithm
-    finding = algorithm.finding
-    if finding is not None and (rounds.certified or (rounds.finished and state.settings.delta is None)):
+    algorithm, finding = snapshot.algorithm, snapshot.algorithm.finding
+    certifies = algorithm.task.delta is not None
+    behind = snapshot.read.any() and (estimates.everything.counts > algorithm.tally.counts).any()
+    if finding and (snapshot.account.certified or (snapshot.finished and not certifies and not behind)):
         return finding.best, finding.max_loss
-    chosen = _leader(state.problem.sets, _estimates(state, tally), algorithm.fixed)
-    if state.settings.delta is None:
-        return chosen, None
-    if rounds.halt:  # the noise model is in doubt, and so is any bound
-        return chosen, np.inf
-    bounds: list[float | None] = [_loss_within_range(state, chosen)]
-    if not rounds.absorbed:  # else a solver was cut short, and the algorithm stands between two findings
+    chosen = _best_guess(snapshot, estimates.means, face)
+    if not certifies or snapshot.halted:
+        return chosen, np.inf if certifies else None
+    bounds: list[float | None] = [np.inf]
+    if (noise := algorithm.task.noise) and noise.means:  # whatever the means are within their range
+        corner = Constraint(np.where(chosen, noise.means.low, noise.means.high))
+        bounds.append(best_rival(Oracle(algorithm.task.sets), corner, chosen, face, level=0.0).bound)
+    if snapshot.judged:  # else a solver was cut short, and the algorithm stands between two findings
         bounds.append(algorithm.loss_bound(chosen))
     if finding is not None and (finding.best == chosen).all():
         bounds.append(finding.max_loss)
-    return chosen, min(bound for bound in bounds if bound is not None)
+    return chosen, max(0.0, min(bound for bound in bounds if bound is not None))
 
 
-def _leader(sets: DecisionSet, means: Vector, fixed: Face) -> Mask:
-    found = sets.search(means, fixed)
-    if found is not None and found.excess > 0:
-        found = sets.thorough().search(means, fixed)
-    if found is None:
+def _best_guess(snapshot: Snapshot, means: Vector, face: Face) -> Mask:
+    sets, finding = snapshot.algorithm.task.sets, snapshot.algorithm.finding
+    if (found := sets.search(means, face)) is None:
         raise ValueError("the algorithm settled arms in a way that no set allows")
-    return found.chosen
+    chosen = found.chosen
+    if finding is not None and _advantage(sets, means, finding.best, chosen) >= 0:
+        chosen = finding.best
+    # Only a last answer is worth a long solve.
+    if found.excess > 0 and snapshot.account.stop_reason in ("budget", "max_cost", "exhausted"):
+        better = sets.refute(means, face, float(means[chosen & (face == OPEN)].sum()) + sets.known(chosen))
+        if better is not None and _advantage(sets, means, better.chosen, chosen) > 0:
+            chosen = better.chosen
+    return chosen
 
 
-def _estimates(state: State, tally: Tally) -> Vector:
-    """The tally's estimates, with those of arms without values kept within the means' range."""
-    estimates, measured, noise = tally.estimates(), tally.counts > 0, state.rounds.task.noise
-    if noise is None or noise.means is None:
-        return estimates
-    low, high = noise.means.low, noise.means.high
-    return np.where(measured, estimates, estimates.clip(low, high) if measured.any() else (low + high) / 2)
+def _last_best_set(snapshot: Snapshot) -> tuple[Mask, float | None]:
+    """For when there is no time to solve: the last finding or, before the first, any set."""
+    task, finding = snapshot.algorithm.task, snapshot.algorithm.finding
+    unbounded = None if task.delta is None else np.inf
+    if finding is not None:
+        return finding.best, unbounded if snapshot.halted else finding.max_loss
+    with watched(lambda: None):  # the solve with which the study began
+        found = task.sets.search(np.zeros(len(task.sets.arms)), snapshot.algorithm.fixed)
+    if found is None:
+        raise ValueError("the family has no set")
+    return found.chosen, unbounded
 
 
-def _loss_within_range(state: State, chosen: Mask) -> float:
-    """The most that `chosen` can lose, whatever the means are within their range."""
-    noise = state.rounds.task.noise
-    if noise is None or noise.means is None:
-        return np.inf
-    worst = np.where(chosen, noise.means.low, noise.means.high)
-    rival = state.problem.sets.search(worst, state.rounds.algorithm.fixed)
-    if rival is None:
-        return np.inf
-    return max(0.0, lead(worst, rival.chosen, chosen) + rival.excess)
+def _compare_later(
+    snapshot: Snapshot, estimates: Estimates, face: Face, chosen: Mask, max_loss: float | None
+) -> Callable[[], Rivals]:
+    sets, tolerance, lock = snapshot.algorithm.task.sets, snapshot.account.settings.tolerance, snapshot.lock
+    is_open = (face == OPEN) | (max_loss is None)
+    bounded = max_loss is not None and snapshot.judged and not snapshot.halted and is_open.any()
+    algorithm = copy_of(snapshot.algorithm) if bounded else None
+
+    @cache
+    def compare() -> Rivals:
+        with lock:
+            gaps = _gaps(sets, estimates, chosen)
+            own_bounds = None if algorithm is None else algorithm.arm_bounds(chosen)
+        exists = gaps != np.inf
+        bounds = np.where(is_open & exists, np.inf if max_loss is None else max_loss, -np.inf)
+        bounds = bounds if own_bounds is None else np.minimum(bounds, own_bounds)
+        status = (bounds <= tolerance).astype(np.int64) + (bounds < 0)
+        # Where all sets have one size, a rival that drops an arm also adds one, and is listed there.
+        listed = exists & ~(chosen & (sets.common_size() is not None))
+        tied = listed & (np.abs(gaps) <= np.where(status == Status.RULED_OUT, 0.0, tolerance))
+        order = np.lexsort((gaps, status))
+        return Rivals(gaps, bounds.clip(0) + 0.0, status, tied, order[listed[order]])
+
+    return compare
+
+
+def _gaps(sets: Family, estimates: Estimates, chosen: Mask) -> Vector:
+    means, measured = estimates.means, estimates.everything.counts > 0
+    if (margins := sets.margins(means, whole_face(len(chosen)))) is None:
+        raise ValueError("the family has no set")
+    agrees, ahead = margins.chosen == chosen, _advantage(sets, means, chosen, margins.chosen)
+    gaps = ahead + np.where(agrees, margins.loss if margins.found_loss is None else margins.found_loss, 0.0)
+    gaps[np.abs(gaps) <= relative_error(0) * (np.abs(means) + np.abs(means[chosen]).sum())] = 0.0
+    gaps[~(measured & measured[chosen].all() & np.isfinite(gaps))] = np.nan
+    return np.where(agrees & np.isinf(margins.loss), np.inf, gaps)
+
+
+def _advantage(sets: Family, means: Vector, chosen: Mask, rival: Mask) -> float:
+    """How far `chosen` is ahead of `rival`, known terms included."""
+    return lead(means, chosen, rival) + sets.known(chosen) - sets.known(rival)

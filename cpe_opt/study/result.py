@@ -5,180 +5,228 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cpe_opt.noise import Range
 from cpe_opt.queries import RecordedQuery
-from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study import wording
-from cpe_opt.study.answer import Evidence, best_set, gather_evidence
-from cpe_opt.study.intervals import intervals
-from cpe_opt.study.rounds import TracePoint
-from cpe_opt.study.settings import Settings
-from cpe_opt.study.state import State
-from cpe_solvers.arrays import OPEN, Face, Integers, Mask
+from cpe_opt.study.answer import Answer, Status
+from cpe_opt.study.estimates import as_measured, range_as_measured
+from cpe_opt.study.snapshot import Account, Snapshot
+from cpe_solvers.arrays import OPEN
+from cpe_solvers.errors import Error
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cpe_opt.noise import ArmNoise
     from cpe_opt.study.study import Study
 
-_ROWS_SHOWN = 20
+_ROWS_SHOWN = 10
+_SECONDS_TO_PLAN = 0.7
 _STATES = np.array(["out", "in", "open"])  # indexed by a face
-
-
-@dataclass(frozen=True)
-class _Table:
-    arms: tuple[Any, ...]
-    evidence: Evidence
-    fixed: Face
-    chosen: Mask
-    noise: ArmNoise | None
-    pool_sizes: Integers | None
+_STATUSES = np.array([str(status) for status in Status])
+_PLAIN_FIELDS = (
+    *("best", "certified", "stop_reason", "max_loss", "undecided", "contenders", "ties"),
+    *("samples", "cost", "rounds", "pending", "history_size", "failures", "substituted", "abandoned"),
+    *("corrected", "missing", "skipped", "restated", "replayed", "paired"),
+    *("oracle_calls", "solver_calls", "cuts", "oracle_seconds", "solver_seconds"),
+    *("message", "verdict", "assumptions"),
+)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Result:
-    """The answer so far, what is proven about it, and what it took."""
+class Result(Account):
+    """The answer so far, what is proven about it, and what it took.
+
+    >>> import cpe_opt as cpe
+    >>> rates = {"a": 0.9, "b": 0.6, "c": 0.1}
+    >>> passes = lambda trial: trial.rng.random() < rates[trial.arm]
+    >>> settings = dict(goal="max", noise=cpe.Bounded(0, 1), delta=0.01, tolerance=0.05, seed=0)
+    >>> result = cpe.explore(cpe.TopK(list(rates), 1), passes, **settings)
+    >>> result.best, result.certified, result.contenders
+    (('a',), True, ())
+    >>> list(result.rivals()["arm"])
+    ['b', 'c']
+    """
 
     best: tuple[Any, ...]
-    certified: bool
-    # None while running, or: certified, budget, max_cost, exhausted, only_set, failure, halted,
-    # timeout, interrupted, callback.
-    stop_reason: str | None
     # With probability 1 − delta, no set beats `best` by more. None without delta; may be infinite.
     max_loss: float | None
     undecided: tuple[Any, ...]  # the arms that are not settled in or out
-    samples: int  # values told; history is not counted
-    cost: float  # of the trials that were told or failed, at 1 a sample without `price`
-    rounds: int
-    pending: int
-    failures: int
-    substituted: int  # failed trials that count with the number of `on_failure`
-    history_size: int
-    message: str  # which trial failed and why, or the algorithm's advice on halting
-    oracle_calls: int
-    solver_calls: int
-    cuts: int
-    oracle_seconds: float = field(compare=False)
-    solver_seconds: float = field(compare=False)
-    trace: tuple[TracePoint, ...]
-    sets: DecisionSet = field(compare=False)
-    settings: Settings = field(compare=False)
     queries: Sequence[RecordedQuery] = field(compare=False)  # kept with `record=True`
     # The live study, for its observations or to go on. A pickled result leaves it behind.
     study: Study = field(compare=False)
     error: BaseException | None = field(default=None, compare=False)  # what `measure` raised
-    _table: _Table = field(compare=False)
+    _answer: Answer = field(compare=False)
+
+    @property
+    def rounds(self) -> int:
+        return len(self.trace)
+
+    @property
+    def paired(self) -> bool:
+        """Whether the arms were compared on the same items or seeds."""
+        return self._answer.paired
 
     @property
     def verdict(self) -> str:
         """What is proven, in plain words."""
-        return wording.verdict(self)
+        return wording.verdict(self, self._answer)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
         """What the verdict rests on, a sentence each."""
-        return wording.assumptions(self)
+        return wording.assumptions(self, self._answer)
+
+    @property
+    def contenders(self) -> tuple[Any, ...]:
+        """The arms whose rivals could still beat `best` by more than the tolerance, closest first."""
+        rivals = self._answer.rivals()
+        arms = rivals.closest[rivals.status[rivals.closest] == Status.IN_THE_RUNNING]
+        return tuple(self.sets.arms[arm] for arm in arms.tolist())
+
+    @property
+    def ties(self) -> int:
+        """How many rivals are level with `best` by the estimates, or still open and within the tolerance."""
+        return int(self._answer.rivals().tied.sum())
+
+    @property
+    def more_items(self) -> float | None:
+        """About how many more items, or values of each arm in doubt, a certificate would take.
+
+        Infinite if no end is in sight. None if there is nothing to plan, or the study has since gone on.
+        """
+        return self._still_needed and self._still_needed[0]
+
+    def more_needed(self) -> str:
+        """`more_items` as a sentence, with its likely range; empty where that is None."""
+        return wording.more_needed(self, self._answer, *self._still_needed) if self._still_needed else ""
+
+    def rivals(self) -> pd.DataFrame:
+        """A row for each arm's rival, the best other set that adds or drops that arm, closest first.
+
+        `gap` is how far it seems to be behind `best`. With delta, `max_loss` is the most by which it can be
+        ahead if it is the best set, and `status` is "in the running", "within tolerance" or "ruled out".
+        """
+        import pandas as pd
+
+        rivals = self._answer.rivals()
+        arms = rivals.closest
+        columns = {
+            "arm": pd.Series([self.sets.arms[arm] for arm in arms.tolist()], dtype=object),
+            "change": np.where(self._answer.chosen[arms], "drop", "add"),
+            "gap": rivals.gaps[arms],
+        }
+        if self.max_loss is not None:
+            columns |= {"max_loss": rivals.bounds[arms], "status": _STATUSES[rivals.status[arms]]}
+        return pd.DataFrame(columns)
 
     def to_dataframe(self) -> pd.DataFrame:
         """A row per arm: arm, estimate, samples, state (in, out or open) and in_best.
 
-        With delta, also low and high: intervals that all hold together with probability 1 − delta. They are
-        wider than the certificate needs, so they may overlap in a certified result.
+        With delta, also low and high: intervals that all hold together with probability 1 − delta. They may
+        overlap in a certified result; `rivals` has what the certificate compares. Paired estimates allow
+        for arms having seen different replicates, so a further column has each arm's plain mean.
         """
         import pandas as pd
 
-        table, sign, delta = self._table, self.settings.sign, self.settings.delta
-        tally = table.evidence.everything
+        answer, delta, size = self._answer, self.settings.delta, len(self.sets.arms)
+        tally = answer.estimates.everything
+        estimate, mean = (
+            np.where(tally.counts > 0, as_measured(self, each), np.nan)
+            for each in (answer.estimates.means, tally.means)
+        )
         columns = {
-            "arm": pd.Series(list(table.arms), dtype=object),
-            "estimate": np.where(tally.counts > 0, sign * tally.means + 0.0, np.nan),
+            "arm": pd.Series(list(self.sets.arms), dtype=object),
+            "estimate": estimate,
             "samples": tally.counts,
-            "state": _STATES[table.fixed],
-            "in_best": table.chosen,
+            "state": _STATES[answer.face],
+            "in_best": answer.chosen,
         }
-        if delta is not None and table.noise is not None:
-            bounds = intervals(table.evidence.unbroken, table.noise, delta, table.pool_sizes)
-            bounds = bounds if sign > 0 else bounds.negated()
-            columns |= {"low": bounds.low + 0.0, "high": bounds.high + 0.0}
+        if delta is not None:
+            anything = Range(np.full(size, -np.inf), np.full(size, np.inf))
+            bounds = (None if answer.halted else answer.estimates.intervals(delta)) or anything
+            columns["low"], columns["high"] = range_as_measured(self, bounds)
+        if answer.paired:
+            columns["mean"] = mean
+        if answer.working_range is not None:
+            columns["range_low"], columns["range_high"] = range_as_measured(self, answer.working_range)
         return pd.DataFrame(columns)
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as plain data for `json.dumps`. An infinite `max_loss` becomes None."""
-        counts = "samples cost rounds pending failures history_size oracle_calls solver_calls cuts"
-        times = "oracle_seconds solver_seconds"
+        """The fields, and the rows of `rivals`, as plain data for `json.dumps`. Infinity becomes None."""
+        settings = ("goal", "delta", "tolerance", "budget", "max_cost")
+        rivals = self.rivals().to_dict("records")
         return {
-            "best": _plain(self.best),
-            "certified": self.certified,
-            "stop_reason": self.stop_reason,
-            "max_loss": _plain(self.max_loss),
-            "undecided": _plain(self.undecided),
-            **{name: getattr(self, name) for name in f"{counts} {times} message verdict".split()},
-            "assumptions": list(self.assumptions),
-            **{
-                name: getattr(self.settings, name)
-                for name in ("goal", "delta", "tolerance", "budget", "max_cost")
-            },
+            **{name: _plain(getattr(self, name)) for name in _PLAIN_FIELDS},
+            **{name: getattr(self.settings, name) for name in settings},
+            "rivals": [{name: _plain(value) for name, value in row.items()} for row in rivals],
         }
 
     def __repr__(self) -> str:
-        return "\n".join([self.verdict, *(f"{name}: {text}" for name, text in wording.summary(self))])
+        lines = wording.summary(self, self._answer, self._advice(), with_rivals=True)
+        return "\n".join([self.verdict, *(f"{heading}: {text}" for heading, text in lines)]).replace(
+            " \n", "\n"
+        )
 
     def _repr_html_(self) -> str:
-        lines = "".join(
-            f"<li><b>{name}:</b> {html.escape(text)}</li>" for name, text in wording.summary(self)
-        )
-        rows = self.to_dataframe().sort_values(
+        lines = wording.summary(self, self._answer, self._advice(), with_rivals=False)
+        points = "".join(f"<li><b>{heading}:</b> {html.escape(text)}</li>" for heading, text in lines)
+        arms = self.to_dataframe().sort_values(
             ["in_best", "estimate"], ascending=[False, self.settings.sign < 0]
         )
-        shown, hidden = rows.head(_ROWS_SHOWN), len(rows) - _ROWS_SHOWN
-        table = shown.assign(arm=shown["arm"].map(wording.name)).to_html(index=False, na_rep="", border=0)
-        more = f"<p>{hidden:,} more in <code>to_dataframe()</code></p>" if hidden > 0 else ""
+        tables = _html_table(self.rivals(), "Closest rivals", "rivals")
+        tables += _html_table(arms, "Arms", "to_dataframe")
         # The classes keep a notebook from typesetting what lies between two dollar signs.
         opening = '<div class="tex2jax_ignore mathjax_ignore">'
-        return f"{opening}<p><b>{html.escape(self.verdict)}</b></p><ul>{lines}</ul>{table}{more}</div>"
+        return f"{opening}<p><b>{html.escape(self.verdict)}</b></p><ul>{points}</ul>{tables}</div>"
 
     def __getstate__(self) -> dict[str, Any]:
+        self._advice()  # now, since it needs the study
         return vars(self) | {"study": None}
 
+    def _advice(self) -> str:
+        """Whoever brings a log wants to know this, and is not in the middle of a run."""
+        return self.more_needed() if self._answer.from_log else ""
 
-def summarise(state: State, study: Study) -> Result:
-    problem, ledger, rounds = state.problem, state.ledger, state.rounds
-    rounds.check_intact()
-    evidence, fixed = gather_evidence(state), rounds.algorithm.fixed.copy()
-    chosen, max_loss = best_set(state, evidence.everything)
-    failed = [
-        f"Trial {trial} of arm {problem.arms[ledger.arms[trial]]!r} failed"
-        + (f": {reason}" if reason else ".")
-        for trial, reason in state.blocking.items()
-    ]
+    @cached_property
+    def _still_needed(self) -> tuple[float, float, float] | None:
+        if self.certified or self.max_loss is None or self.study is None:
+            return None
+        if self.study.progress.samples != self.samples:
+            return None
+        try:
+            row = self.study.plan(self.settings.tolerance, seconds=_SECONDS_TO_PLAN).iloc[0]
+        except Error:  # halted, or too few values to tell the size of the noise
+            return None
+        return float(row["more_items"]), float(row["items_low"]), float(row["items_high"])
+
+
+def summarise(snapshot: Snapshot, study: Study) -> Result:
+    answer, arms = Answer.of(snapshot), snapshot.account.sets.arms
     return Result(
-        best=tuple(compress(problem.arms, chosen.tolist())),
-        certified=rounds.certified,
-        stop_reason=state.stop_reason,
-        max_loss=None if max_loss is None else max(0.0, float(max_loss)),
-        undecided=tuple(compress(problem.arms, (fixed == OPEN).tolist())),
-        samples=ledger.samples,
-        cost=ledger.cost(),
-        rounds=len(rounds.trace),
-        pending=len(ledger.pending),
-        failures=state.failures,
-        substituted=len(state.substituted),
-        history_size=len(problem.history.values),
-        message=rounds.halt or next(iter(failed), ""),
-        trace=tuple(rounds.trace),
-        sets=problem.sets,
-        settings=state.settings,
+        **vars(snapshot.account),
+        best=tuple(compress(arms, answer.chosen.tolist())),
+        max_loss=None if answer.max_loss is None else max(0.0, float(answer.max_loss)),
+        undecided=tuple(compress(arms, (answer.face == OPEN).tolist())),
         queries=study.queries,
         study=study,
-        _table=_Table(problem.arms, evidence, fixed, chosen, rounds.task.noise, rounds.task.pool_sizes),
-        **asdict(rounds.work),
+        _answer=answer,
     )
+
+
+def _html_table(rows: pd.DataFrame, heading: str, method: str) -> str:
+    if rows.empty:
+        return ""
+    shown, hidden = rows.head(_ROWS_SHOWN), len(rows) - _ROWS_SHOWN
+    table = shown.assign(arm=shown["arm"].map(wording.name)).to_html(index=False, na_rep="", border=0)
+    more = f"<p>{hidden:,} more in <code>{method}()</code></p>" if hidden > 0 else ""
+    return f"<p><b>{heading}</b></p>{table}{more}"
 
 
 def _plain(value: Any) -> Any:

@@ -45,6 +45,8 @@ class Account:
     failures: int
     substituted: int  # failed trials that count with the number of `on_failure`
     abandoned: int = 0  # times that a trial was given up while it ran
+    reissued: int = field(default=0, compare=False)  # pending trials that were handed out again
+    checks: int = 0  # values that a certificate still waits for, to check its assumptions
     corrected: int = 0  # trials whose values were replaced
     missing: int = 0  # cells missing from a log, which count as the worst case
     skipped: int = 0  # items of a log that are left out, as missing at random

@@ -13,14 +13,15 @@ from cpe_opt.noise import Noise, PerArm
 from cpe_opt.queries import RecordedQuery
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.facts import Asked, Failed, Told, Updated
-from cpe_opt.study.forecast import forecast
 from cpe_opt.study.ledger import REPLACED
 from cpe_opt.study.observations import observations
 from cpe_opt.study.opening import open_stored, start
+from cpe_opt.study.planning import SECONDS, plan
 from cpe_opt.study.result import Result, summarise
 from cpe_opt.study.running.runner import Options, run
 from cpe_opt.study.settings import Settings, whole_number
 from cpe_opt.study.state import State
+from cpe_opt.study.taking import take_snapshot
 from cpe_opt.study.telling import all_news, known_id, news
 from cpe_opt.study.trial import Trial
 from cpe_solvers.errors import Error
@@ -242,7 +243,7 @@ class Study:
     def result(self) -> Result:
         """The best answer so far."""
         with self._journal.lock:
-            return summarise(self._current(), self)
+            return summarise(take_snapshot(self._current(), self._journal.lock), self)
 
     def observations(self) -> pd.DataFrame:
         """A row per value: id (missing for history), arm, item if there are items, value, failed and early.
@@ -253,14 +254,16 @@ class Study:
         with self._journal.lock:
             return observations(self._current())
 
-    def plan(self, tolerances: Iterable[float] | None = None) -> pd.DataFrame:
+    def plan(
+        self, tolerances: float | Iterable[float] | None = None, *, seconds: float = SECONDS
+    ) -> pd.DataFrame:
         """About how many more samples a certificate would take: a row per tolerance.
 
         `more_samples` and `more_cost` are medians over simulated continuations, and `low` to `high` holds
         most of them. Infinite means that no end was in sight, as with a tie and no tolerance.
         """
         with self._journal.lock:
-            return forecast(self._advance(), tolerances)
+            return plan(take_snapshot(self._advance(), self._journal.lock), tolerances, seconds)
 
     def close(self) -> None:
         """Let go of the file. Nothing is lost without this."""

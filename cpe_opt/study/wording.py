@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from cpe_opt.noise import Bounded, Noise, Normal, SubGaussian
-
-if TYPE_CHECKING:
-    from cpe_opt.study.result import Result
+from cpe_opt.study.answer import Answer, Status
+from cpe_opt.study.estimates import range_as_measured
+from cpe_opt.study.snapshot import Account
+from cpe_solvers.arrays import OPEN, Integers, Mask
 
 _ARMS_SHOWN = 20
+_RIVALS_SHOWN = 5
 _LONGEST_NAME = 80
+_MANY_TIES = 2
 _STOPS = {
-    None: "the study is still running",
     "budget": "the budget is spent",
     "max_cost": "the cost limit is reached",
     "exhausted": "there is nothing left to measure",
@@ -37,67 +41,143 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def listing(arms: Sequence[Any]) -> str:
-    more = f" and {len(arms) - _ARMS_SHOWN:,} more" if len(arms) > _ARMS_SHOWN else ""
-    return ", ".join(map(name, arms[:_ARMS_SHOWN])) + more if arms else "the empty set"
+def verdict(account: Account, answer: Answer) -> str:
+    said = ["Replay." * account.replayed, _claim(account, answer), account.message]
+    return " ".join(filter(None, [*said, *_caveats(account, answer)]))
 
 
-def verdict(result: Result) -> str:
-    delta, loss = result.settings.delta, result.max_loss
+def _claim(account: Account, answer: Answer) -> str:
+    delta, loss = account.settings.delta, answer.max_loss
     if delta is None or loss is None:
-        opening = f"Best guess, with no guarantee: {_STOPS[result.stop_reason]}."
-        return f"{opening} {result.message}".strip()
+        return f"Best guess, with no guarantee: {_why_not_further(account, answer)}."
     # More digits for a smaller delta, so that the chance is never rounded to 100%.
     chance = (
         f"with probability at least {100 * (1 - delta):.15g}%"
         if delta > 1e-12
         else f"except with probability {delta:g}"
     )
-    claim = "no set is better" if loss == 0 else f"no set is better by more than {_rounded_up(loss):g}"
-    if result.certified:
+    claim = "no set is better" if loss <= 0 else f"no set is better by more than {rounded_up(loss):g}"
+    if account.certified:
         return f"Certified: {chance}, {claim}."
     bound = f"{chance.capitalize()}, {claim}." if math.isfinite(loss) else "Nothing bounds the loss yet."
-    return f"Not certified: {_STOPS[result.stop_reason]}. {bound} {result.message}".strip()
+    return f"Not certified: {_why_not_further(account, answer)}. {bound}"
 
 
-def assumptions(result: Result) -> tuple[str, ...]:
-    settings, said = result.settings, []
-    if settings.items is not None:
-        said.append("The verdict is about these items, each scored once, and not about new items.")
-    else:
-        said.append("Measurements are independent, and no arm's mean drifts over time.")
-    if settings.delta is not None and settings.noise is not None:
-        said.append(_noise_assumption(settings.noise))
-    if result.history_size and settings.items is None:
-        said.append("The history is in the order in which it was measured, and was not selected by value.")
-    if result.substituted:
-        said.append(
-            f"The number given for failures stands in for {counted(result.substituted, 'failed trial')}."
+def _why_not_further(account: Account, answer: Answer) -> str:
+    reason = account.stop_reason
+    if answer.from_log and reason in (None, "exhausted"):
+        return "the log is too short"
+    if reason == "exhausted" and account.settings.items is not None:
+        return "the items ran out"
+    if reason is not None:
+        return _STOPS[reason]
+    if account.checks:
+        return f"the study waits for {counted(account.checks, 'more value')}, to check its assumptions"
+    if account.pending:
+        return f"the study waits for the values of {counted(account.pending, 'pending trial')}"
+    return "the study waits for more trials to be asked for and measured"
+
+
+def _caveats(account: Account, answer: Answer) -> Iterator[str]:
+    """What no reader of the verdict alone should miss."""
+    if account.replayed and account.settings.items is not None:
+        yield "The values were looked up in a recording, not measured."
+    elif account.replayed:
+        yield (
+            "The values were drawn with replacement from a recording, "
+            "so this is about its means, and no evidence about new measurements."
         )
-    if result.failures > result.substituted:
-        repeated = result.failures - result.substituted
+    if answer.working_range is not None and answer.max_loss is not None and math.isfinite(answer.max_loss):
+        yield from _rare_values(account, answer)
+    if _never_varied(answer):
+        yield "No arm ever varied: if the values come from a cache, they are copies, and prove nothing."
+    if account.restated:
+        yield "The noise was stated anew after values were seen."
+    counts = {
+        "failed trial": account.failures,
+        "abandoned trial": account.abandoned,
+        "corrected trial": account.corrected,
+        "missing cell": account.missing,
+        "skipped item": account.skipped,
+    }
+    if events := [counted(number, noun) for noun, number in counts.items() if number]:
+        yield f"This is with {', '.join(events[:-1])}{' and ' * (len(events) > 1)}{events[-1]}."
+
+
+def _never_varied(answer: Answer) -> bool:
+    """Among the arms that were measured again, and are not stated to be exact."""
+    tally, noise = answer.estimates.everything, answer.estimates.noise
+    noisy = True if noise is None or noise.sigma is None else noise.sigma > 0
+    return bool(((tally.counts > 2) & noisy).any() and not tally.squares.any())
+
+
+def _rare_values(account: Account, answer: Answer) -> Iterator[str]:
+    """A value that comes once in n trials is easily missed in n, and moves the mean by its size over n."""
+    assert answer.working_range is not None and answer.max_loss is not None
+    counts, sizes = answer.estimates.everything.counts, answer.estimates.pool_sizes
+    rarity = counts if sizes is None else sizes
+    reach = (answer.rivals().gaps + answer.max_loss) * np.maximum(rarity, 1)
+    reach[~(reach > 0) | (counts == sizes)] = np.inf
+    if not np.isfinite(reach[arm := int(reach.argmin())]):
+        return  # no arm that matters has a value left to see
+    lows, highs = range_as_measured(account, answer.working_range)
+    label = name(account.sets.arms[arm])
+    digits = 3 + max(0, int(math.log10(max(abs(highs[arm]) / (highs[arm] - lows[arm] or math.inf), 1))))
+    span = f"between {lows[arm]:.{digits}g} and {highs[arm]:.{digits}g}"
+    if np.ptp(lows) or np.ptp(highs):
+        yield f"This rests on each arm's values staying in a range learnt from them: for {label}, {span}."
+    else:
+        yield f"This rests on the values staying {span}, a range learnt from them."
+    side = "below" if answer.chosen[arm] == (account.settings.sign > 0) else "above"
+    yield (
+        f"It would be overturned if one value in {rarity[arm]:,} of {label} "
+        f"lay about {_roughly(reach[arm])} {side} its mean."
+    )
+
+
+def assumptions(account: Account, answer: Answer) -> tuple[str, ...]:
+    settings, said = account.settings, list(_sampling(account, answer))
+    if settings.delta is not None and settings.noise is not None:
+        said.append(_noise_assumption(settings.noise, answer.paired))
+    if account.sets.amounts is not None or account.sets.has_known:
+        said.append("The known terms are exact. They count in totals and gaps, but not in an arm's estimate.")
+    if account.history_size and settings.items is None:
+        said.append("The history is in the order in which it was measured, and was not selected by value.")
+    if answer.from_log:
+        said.append("Neither the log's length nor the choice of its arms depended on its values.")
+    if account.missing:
+        said.append("A missing cell counts as the worst case for each comparison, and not in the estimates.")
+    if account.skipped:
+        said.append("The items that were skipped for a missing cell are missing at random.")
+    if account.substituted:
+        said.append(
+            f"The number given for failures stands in for {counted(account.substituted, 'failed trial')}."
+        )
+    if (repeated := account.failures - account.substituted) > 0:
         said.append(f"Failures ({repeated:,} so far) are unrelated to the values that they would have had.")
+    if account.abandoned or account.reissued:
+        said.append("Whether a trial was abandoned or handed out again did not depend on its value.")
+    if account.corrected:
+        said.append("Corrections mend mistakes in recording, and are not new measurements.")
     return tuple(said)
 
 
-def effort(result: Result) -> str:
-    extras = [
-        f", {counted(result.history_size, 'earlier observation')}" if result.history_size else "",
-        f", cost {result.cost:,.10g}" if result.settings.price is not None else "",
-        f", {counted(result.pending, 'trial')} pending" if result.pending else "",
-    ]
-    return f"{result.samples:,} in {counted(result.rounds, 'round')}" + "".join(extras)
+def _sampling(account: Account, answer: Answer) -> Iterator[str]:
+    has_items = account.settings.items is not None
+    if answer.estimates.pool_sizes is not None:
+        yield "The verdict is about these items, each scored once, and not about new items."
+    elif has_items:
+        yield "The items are independent draws from a population, and the verdict is about that population."
+    elif answer.paired:
+        yield "Measurements on different seeds are independent, and no arm's mean drifts over time."
+    else:
+        yield "Measurements are independent, and no arm's mean drifts over time."
+    if answer.paired:
+        unit = "item" if has_items else "seed"
+        yield f"Arms are compared on the same {unit}s, and may depend on each other in any way within one."
 
 
-def summary(result: Result) -> list[tuple[str, str]]:
-    """The lines under the verdict, each with its heading."""
-    lines = [("Best set" if result.certified else "Best so far", listing(result.best))]
-    if result.undecided and not result.certified and result.settings.delta is not None:
-        lines.append(("Undecided", listing(result.undecided)))
-    return [*lines, ("Samples", effort(result)), ("Assumes", " ".join(result.assumptions))]
-
-
-def _noise_assumption(noise: Noise) -> str:
+def _noise_assumption(noise: Noise, paired: bool) -> str:
     match noise:
         case Bounded(low=int() | float() as low, high=int() | float() as high):
             return f"Every value lies between {low:.15g} and {high:.15g}."
@@ -108,12 +188,96 @@ def _noise_assumption(noise: Noise) -> str:
         case SubGaussian():
             return "The noise has tails no heavier than a Gaussian's with its arm's stated sigma."
         case Normal():
-            return "The noise is Gaussian."
+            return "The noise is jointly Gaussian." if paired else "The noise is Gaussian."
         case _:
             return "Values far outside those seen are too rare to matter."
 
 
-def _rounded_up(bound: float) -> float:
+def summary(account: Account, answer: Answer, advice: str, with_rivals: bool) -> list[tuple[str, str]]:
+    """The lines under the verdict, each with its heading."""
+    doubtful = answer.max_loss is not None and not account.certified and (answer.face == OPEN).any()
+    lines = {
+        "Best set" if account.certified else "Best so far": _listing(account, answer.chosen),
+        "Undecided": _listing(account, answer.face == OPEN) if doubtful else "",
+        "Closest rivals": _closest_rivals(account, answer) if with_rivals else "",
+        "Ties": ties(int(answer.rivals().tied.sum()), account.settings.tolerance),
+        "To decide": advice,
+        "Samples": effort(account),
+        "Assumes": " ".join(assumptions(account, answer)),
+    }
+    return [(heading, text) for heading, text in lines.items() if text]
+
+
+def _listing(account: Account, members: Mask) -> str:
+    arms = np.flatnonzero(members)
+    more = f" and {len(arms) - _ARMS_SHOWN:,} more" if len(arms) > _ARMS_SHOWN else ""
+    return ", ".join(name(account.sets.arms[arm]) for arm in arms[:_ARMS_SHOWN]) + more or "the empty set"
+
+
+def _closest_rivals(account: Account, answer: Answer) -> str:
+    """A line each. Rivals of which nothing is known yet are left to the list of undecided arms."""
+    rivals, lines = answer.rivals(), []
+    known = rivals.closest[~np.isnan(rivals.gaps[rivals.closest])]
+    for arm in known[:_RIVALS_SHOWN].tolist():
+        gap, bound, status = rivals.gaps[arm], rivals.bounds[arm], Status(rivals.status[arm])
+        parts = ["level" if gap == 0 else f"{abs(gap):.3g} {'behind' if gap > 0 else 'ahead'}"]
+        if 0 < bound < np.inf:
+            parts.append(f"at most {rounded_up(bound):g} ahead")
+        if answer.max_loss is not None:
+            parts.append(str(status))
+        lines.append(
+            f"{rival_prefix(account, answer.chosen[arm])}{name(account.sets.arms[arm])}: {', '.join(parts)}"
+        )
+    if lines and len(rest := np.setdiff1d(rivals.closest, known[:_RIVALS_SHOWN])):
+        lines.append(f"and {len(rest):,} more")
+        if answer.max_loss is not None:
+            lines[-1] += f": {by_status(rivals.status[rest])}"
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def rival_prefix(account: Account, drops: bool) -> str:
+    """What goes before an arm's name to name its rival. Where sets are single arms, the arm is the rival."""
+    return "without " if drops else "" if account.sets.common_size() == 1 else "with "
+
+
+def by_status(statuses: Integers) -> str:
+    counts = np.bincount(statuses, minlength=len(Status))
+    return ", ".join(f"{counts[status]:,} {status!s}" for status in Status if counts[status])
+
+
+def ties(count: int, tolerance: float) -> str:
+    if count < _MANY_TIES:
+        return ""
+    level = "within the tolerance of" if tolerance else "level with"
+    return f"By the estimates, {count:,} rivals are {level} this answer, so it is one of several as good."
+
+
+def more_needed(account: Account, answer: Answer, middle: float, low: float, high: float) -> str:
+    unit = "replicates" if answer.paired else "values of each arm in doubt"
+    unit = unit if account.settings.items is None else "items"
+    if math.isinf(middle):
+        return (
+            f"The leaders are too close to say how many more {unit} it would take; a larger tolerance helps."
+        )
+    likely = f"{_roughly(low)} to {_roughly(high)}" if math.isfinite(high) else f"{_roughly(low)} or more"
+    spread = f" (likely {likely})" if _roughly(low) != _roughly(high) else ""
+    return f"About {_roughly(middle)} more {unit} would decide it{spread}."
+
+
+def effort(account: Account) -> str:
+    extras = [
+        f", {counted(account.history_size, 'earlier observation')}" if account.history_size else "",
+        f", cost {account.cost:,.10g}" if account.settings.price is not None else "",
+        f", {counted(account.pending, 'trial')} pending" if account.pending else "",
+    ]
+    return f"{account.samples:,} in {counted(len(account.trace), 'round')}" + "".join(extras)
+
+
+def rounded_up(bound: float) -> float:
     """To three digits; rounding down would claim too much."""
-    unit = 10.0 ** (math.floor(math.log10(bound)) - 2) if math.isfinite(bound) else 0
+    unit = 10.0 ** (math.floor(math.log10(bound)) - 2) if 0 < bound < math.inf else 0
     return math.ceil(bound / unit - 1e-9) * unit if unit else bound
+
+
+def _roughly(estimate: float) -> str:
+    return f"{float(f'{estimate:.2g}'):,.15g}"

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
+from cpe_opt.evidence.intervals import intervals
 from cpe_opt.evidence.tally import Tally
-from cpe_opt.study import forecast
-from cpe_opt.study.intervals import intervals
+from cpe_opt.study import planning
 from tests.study.support import PAIR, SETS, TIED, coin, explore, fair, finish, step, study
 
 
@@ -26,7 +26,7 @@ def test_a_result_is_a_frozen_snapshot():
 
 
 def test_looking_does_not_change_the_run(monkeypatch):
-    monkeypatch.setattr(forecast, "_PLAYS", 1)
+    monkeypatch.setattr(planning, "_PLAYS", 1)
     running = study()
     step(running, 20)
     running.plan([0.2])
@@ -52,7 +52,7 @@ def test_labels_stay_text():
 def test_before_any_round_the_range_alone_bounds_the_loss():
     noise = cpe.Bounded([0, 4, 0, 0], [9, 6, 3, 2])
     result = study(noise=noise).result()
-    assert (result.best, result.max_loss) == (("a", "b"), 3)
+    assert (result.best, result.max_loss) == (("a", "b"), pytest.approx(3))
 
 
 def test_a_halt_gives_advice_and_no_bound():
@@ -88,7 +88,7 @@ def test_intervals_hold_together_at_all_times(noise):
 
 
 def test_the_plan_matches_what_runs_go_on_to_take(monkeypatch):
-    monkeypatch.setattr(forecast, "_PLAYS", 3)
+    monkeypatch.setattr(planning, "_PLAYS", 3)
     ratios = []
     for seed in range(8):
         means = np.random.default_rng(seed).uniform(0.4, 0.6, 8)
@@ -106,8 +106,8 @@ def test_the_plan_matches_what_runs_go_on_to_take(monkeypatch):
 
 
 def test_a_plan_before_any_data_assumes_a_tie(monkeypatch):
-    monkeypatch.setattr(forecast, "_PLAYS", 1)
-    monkeypatch.setattr(forecast, "_VALUES_PER_PLAY", 5000)
+    monkeypatch.setattr(planning, "_PLAYS", 1)
+    monkeypatch.setattr(planning, "_VALUES_PER_PLAY", 5000)
     plan = study(**TIED).plan().set_index("tolerance")["more_samples"]
     assert plan[0] == math.inf and plan[0.02] == pytest.approx(4 * plan[0.05] * 25 / 16, rel=0.05)
     with pytest.raises(cpe.Error, match="delta"):

@@ -1,0 +1,104 @@
+"""What every value so far says of each arm, whether or not a round has read it."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cpe_opt.algorithms.base import Algorithm
+from cpe_opt.evidence.intervals import certain_means, clipped, intervals
+from cpe_opt.evidence.tally import Tally
+from cpe_opt.noise import ArmNoise, Range
+from cpe_opt.study.snapshot import Account, Snapshot, Values
+from cpe_solvers.arrays import Integers, Mask, Vector
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """In the algorithm's units: with known amounts added, and negated if the goal is to minimise."""
+
+    means: Vector  # comparable across arms; an arm without values counts as an average one
+    everything: Tally
+    # Each arm's values up to its first gap. Those past a gap came back sooner, so may not be typical.
+    unbroken: Tally
+    missing: Integers  # the cells up to that gap that have no value
+    noise: ArmNoise | None  # with `Empirical()`, bounded by the working range once there is one
+    pool_sizes: Integers | None
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> Estimates:
+        algorithm, read = snapshot.algorithm, snapshot.read
+        unread = snapshot.values_from(read)
+        rank = np.arange(len(unread.arms)) - unread.arms.searchsorted(unread.arms)
+        follows, present = unread.positions == read[unread.arms] + rank, ~np.isnan(unread.values)
+        unbroken = _with_values(algorithm.tally, unread, follows & present)
+        everything = _with_values(unbroken, unread, ~follows & present)
+        missing = read + np.bincount(unread.arms[follows], minlength=len(read)) - unbroken.counts
+        unread = present_only(unread)
+        aligned = follows.all() and not missing.any() and not np.ptp(everything.counts)
+        paired = algorithm.task.paired and not aligned
+        means = _paired_means(algorithm, unread, everything) if paired else everything.means
+        noise = _noise(algorithm, unread)
+        means = _filled_in(means, everything.counts > 0, noise.means if noise else None)
+        return cls(means, everything, unbroken, missing, noise, algorithm.task.pool_sizes)
+
+    def intervals(self, delta: float) -> Range | None:
+        noise, sizes = self.noise, self.pool_sizes
+        if noise is None or (noise.empirical and noise.values is None):
+            return None
+        found = intervals(self.unbroken, noise, delta, sizes, self.missing)
+        if sizes is None or noise.values is None:
+            return found
+        return clipped(found, certain_means(self.everything, noise.values, sizes))
+
+
+def as_measured(account: Account, numbers: Vector) -> Vector:
+    """A number for each arm, back in the user's units."""
+    amounts = account.sets.amounts
+    return account.settings.sign * numbers - (0.0 if amounts is None else amounts) + 0.0
+
+
+def range_as_measured(account: Account, bounds: Range) -> tuple[Vector, Vector]:
+    low, high = as_measured(account, bounds.low), as_measured(account, bounds.high)
+    return (low, high) if account.settings.sign > 0 else (high, low)
+
+
+def present_only(cells: Values) -> Values:
+    present = ~np.isnan(cells.values)
+    return Values(cells.arms[present], cells.positions[present], cells.values[present])
+
+
+def _with_values(tally: Tally, values: Values, taken: Mask) -> Tally:
+    tally = copy.deepcopy(tally)
+    if taken.any():
+        tally.add(*np.unique(values.arms[taken], return_counts=True), values.values[taken])
+    return tally
+
+
+def _paired_means(algorithm: Algorithm, unread: Values, everything: Tally) -> Vector:
+    """The algorithm's means, joined by the unread values less what their replicates add to all arms."""
+    size, counts = len(everything.counts), np.maximum(everything.counts, 1)
+    totals = algorithm.tally.counts * algorithm.estimates() + np.bincount(unread.arms, unread.values, size)
+    pooled: Vector = totals / counts
+    _, replicate, arms_on_it = np.unique(unread.positions, return_inverse=True, return_counts=True)
+    effects = np.bincount(replicate, unread.values - pooled[unread.arms]) / arms_on_it
+    return pooled - np.bincount(unread.arms, effects[replicate], size) / counts
+
+
+def _filled_in(means: Vector, measured: Mask, bounds: Range | None) -> Vector:
+    if not measured.any():
+        return np.zeros(len(means)) if bounds is None else (bounds.low + bounds.high) / 2
+    average = means[measured].mean()
+    return np.where(measured, means, average if bounds is None else np.clip(average, bounds.low, bounds.high))
+
+
+def _noise(algorithm: Algorithm, unread: Values) -> ArmNoise | None:
+    noise, working = algorithm.task.noise, algorithm.working_range()
+    if noise is None or working is None:
+        return noise
+    working = Range(working.low.copy(), working.high.copy())
+    np.minimum.at(working.low, unread.arms, unread.values)
+    np.maximum.at(working.high, unread.arms, unread.values)
+    return replace(noise, values=working)
