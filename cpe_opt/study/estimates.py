@@ -14,6 +14,8 @@ from cpe_opt.noise import ArmNoise, Range
 from cpe_opt.study.snapshot import Account, Snapshot, Values
 from cpe_solvers.arrays import Integers, Mask, Vector
 
+_PLAINLY = 3  # standard errors
+
 
 @dataclass(frozen=True)
 class Estimates:
@@ -36,13 +38,18 @@ class Estimates:
         unbroken = _with_values(algorithm.tally, unread, follows & present)
         everything = _with_values(unbroken, unread, ~follows & present)
         missing = read + np.bincount(unread.arms[follows], minlength=len(read)) - unbroken.counts
-        unread = present_only(unread)
-        aligned = follows.all() and not missing.any() and not np.ptp(everything.counts)
-        paired = algorithm.task.paired and not aligned
-        means = _paired_means(algorithm, unread, everything) if paired else everything.means
-        noise = _noise(algorithm, unread)
-        means = _filled_in(means, everything.counts > 0, noise.means if noise else None)
-        return cls(means, everything, unbroken, missing, noise, algorithm.task.pool_sizes)
+        noise, sizes = _noise(algorithm, unread.where(present)), algorithm.task.pool_sizes
+
+        typical = present & (follows | ~_selected(unbroken, everything)[unread.arms])
+        tally = _with_values(unbroken, unread, ~follows & typical)
+        means = tally.means
+        if algorithm.task.paired and (missing.any() or np.ptp(tally.counts) or not follows.all()):
+            means = _paired_means(algorithm, unread.where(typical), tally.counts)
+        means = _filled_in(means, tally.counts > 0, noise.means if noise else None)
+        if sizes is not None and noise is not None and noise.values is not None:
+            certain = certain_means(everything, noise.values, sizes)
+            means = np.where(tally.counts < everything.counts, means.clip(certain.low, certain.high), means)
+        return cls(means, everything, unbroken, missing, noise, sizes)
 
     def intervals(self, delta: float) -> Range | None:
         noise, sizes = self.noise, self.pool_sizes
@@ -65,9 +72,12 @@ def range_as_measured(account: Account, bounds: Range) -> tuple[Vector, Vector]:
     return (low, high) if account.settings.sign > 0 else (high, low)
 
 
-def present_only(cells: Values) -> Values:
-    present = ~np.isnan(cells.values)
-    return Values(cells.arms[present], cells.positions[present], cells.values[present])
+def _selected(unbroken: Tally, everything: Tally) -> Mask:
+    """The arms whose values past a gap are plainly not typical, as in a cache of successes alone."""
+    counts = np.maximum(everything.counts, 1)
+    variance = everything.squares / counts * (1 - unbroken.counts / counts)
+    selected: Mask = unbroken.counts * (unbroken.means - everything.means) ** 2 > _PLAINLY**2 * variance
+    return selected
 
 
 def _with_values(tally: Tally, values: Values, taken: Mask) -> Tally:
@@ -77,9 +87,9 @@ def _with_values(tally: Tally, values: Values, taken: Mask) -> Tally:
     return tally
 
 
-def _paired_means(algorithm: Algorithm, unread: Values, everything: Tally) -> Vector:
+def _paired_means(algorithm: Algorithm, unread: Values, counts: Integers) -> Vector:
     """The algorithm's means, joined by the unread values less what their replicates add to all arms."""
-    size, counts = len(everything.counts), np.maximum(everything.counts, 1)
+    size, counts = len(counts), np.maximum(counts, 1)
     totals = algorithm.tally.counts * algorithm.estimates() + np.bincount(unread.arms, unread.values, size)
     pooled: Vector = totals / counts
     _, replicate, arms_on_it = np.unique(unread.positions, return_inverse=True, return_counts=True)

@@ -13,7 +13,7 @@ from cpe_opt.algorithms.base import Algorithm
 from cpe_opt.evidence.tally import Tally
 from cpe_opt.noise import ArmNoise
 from cpe_opt.study.answer import Answer, copy_of
-from cpe_opt.study.estimates import Estimates, present_only
+from cpe_opt.study.estimates import Estimates
 from cpe_opt.study.settings import real_number
 from cpe_opt.study.snapshot import Snapshot, Values
 from cpe_solvers.arrays import OPEN, Integers, Vector
@@ -77,7 +77,7 @@ def _ladder(loss: float) -> list[float]:
         return []
     top = math.floor(math.log10(loss))
     rungs = [float(f"{digit}e{power}") for power in range(top, top - _RUNGS, -1) for digit in (5, 2, 1)]
-    return [rung for rung in rungs if rung < loss][:_RUNGS]
+    return [rung for rung in rungs if rung < 0.99 * loss][:_RUNGS]
 
 
 class _Streams:
@@ -171,7 +171,8 @@ def _fit(
     paired = snapshot.algorithm.task.paired and counts.min() > 0 and counts.max() >= _FEWEST_TO_RESAMPLE
     if not (paired or noise.empirical):
         return lambda rng: _independent(estimates.everything, spreads, noise, None, rng)
-    cells = present_only(snapshot.values_from(np.zeros_like(snapshot.read)))
+    cells = snapshot.values_from(np.zeros_like(snapshot.read))
+    cells = cells.where(~np.isnan(cells.values))
     if paired:
         return _Replicates(cells, estimates.means).world
     return lambda rng: _independent(estimates.everything, spreads, noise, cells, rng)
@@ -237,7 +238,8 @@ class _Replicates:
 
         def stand_in(arms: Integers, rows: Integers) -> Vector:
             place = ((self._ranks[rows] + lean[arms]) * counts[arms]).astype(np.int64)
-            return np.take(self._donors, self._first[arms] + place.clip(0, counts[arms] - 1))
+            values: Vector = self._donors[self._first[arms] + place.clip(0, counts[arms] - 1)]
+            return values
 
         def draw(arms: Integers, positions: Integers) -> Vector:
             nonlocal drawn

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cpe_opt.algorithms.base import Algorithm
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.settings import Settings
-from cpe_solvers.arrays import Integers, Vector
+from cpe_solvers.arrays import Integers, Mask, Vector
 
 
 class TracePoint(NamedTuple):
@@ -27,6 +27,9 @@ class Values(NamedTuple):
     arms: Integers
     positions: Integers
     values: Vector  # with the known amount added and the goal's sign applied; NaN for a missing cell
+
+    def where(self, kept: Mask) -> Values:
+        return Values(self.arms[kept], self.positions[kept], self.values[kept])
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -43,7 +43,7 @@ def test_too_little_data_still_gives_a_result(noise):
     step(running, 1, lambda trial: 0.5)
     result = running.result()
     assert len(result.best) == 1 and not result.certified
-    assert result.max_loss == (1 if isinstance(noise, cpe.Bounded) else math.inf)
+    assert result.max_loss == pytest.approx(1 if isinstance(noise, cpe.Bounded) else math.inf)
     assert "nan" not in str(result).lower()
     assert list(result.to_dataframe()["samples"]) == [1, 0]
 

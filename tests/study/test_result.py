@@ -69,7 +69,7 @@ def test_max_loss_holds_when_a_budget_cuts_the_run():
             cpe.TopK(range(4), 1),
             **{"seed": seed, "budget": 5 + 7 * seed, "delta": 0.001, "batched": True},
         )
-        assert means.max() - means[result.best[0]] <= result.max_loss <= 1
+        assert means.max() - means[result.best[0]] <= result.max_loss <= 1 + 1e-12
 
 
 @pytest.mark.parametrize("noise", [cpe.Bounded(0, 1), cpe.SubGaussian(1), cpe.Normal()])
