@@ -13,14 +13,13 @@ from numpy.typing import ArrayLike
 from cpe_opt.noise import by_label, is_labelled
 from cpe_opt.sets.base import DecisionSet
 from cpe_solvers.arrays import IN, OPEN, OUT, Face, Mask, Vector, whole_face
-from cpe_solvers.checks import require_amount
-from cpe_solvers.errors import Error
-from cpe_solvers.inquiry import Inquiry
+from cpe_solvers.errors import Error, require_amount
+from cpe_solvers.feasibility import Feasibility, RegionFeasibility, SpaceFeasibility
 from cpe_solvers.oracle import Oracle, Stats
 from cpe_solvers.region import Region
 from cpe_solvers.registry import resolve_solver
 from cpe_solvers.solver import Decision, Query, Solver, Verdict
-from cpe_solvers.witnesses import try_witness
+from cpe_solvers.version_space import VersionSpace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +33,12 @@ class RecordedQuery:
     """A query that a run asked, with the family that it was about."""
 
     sets: DecisionSet
-    query: Query
+    query: Query | VersionSpace
+
+    def put_to(self, solver: Solver, oracle: Oracle) -> Decision:
+        if isinstance(self.query, Query):
+            return solver.decide(oracle, self.query)
+        return solver.decide_space(oracle, self.query)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +74,22 @@ def disagreement(
     A pandas Series is read as a mapping.
     `fixed` maps arms to True (in) or False (out), or is an array of 1 (in), 0 (out) and -1 (open).
     Only NO is a promise. Fixed arms are NO.
+
+    >>> import cpe_opt as cpe
+    >>> answer = cpe.disagreement(cpe.TopK(["a", "b", "c"], 1), centre=[1.0, 0.9, 0.0], radius=0.1)
+    >>> answer.leader, answer["b"].name, answer["c"].name
+    (('a',), 'YES', 'NO')
     """
     if not isinstance(sets, DecisionSet):
         raise Error(f"sets must be a decision set, such as TopK(arms, k), not {type(sets).__name__}")
+    if sets.has_known:
+        raise Error("a region cannot hold a program's known terms; record a run and use compare instead")
     face = _face(sets, fixed)
     if isinstance(radius, int | float | np.number):
         radius = np.full(len(face), radius)
     require_amount("slack", slack)
     region = Region(
-        _numbers(sets, face, "centre", centre, -_LARGEST),
+        _numbers(sets, face, "centre", centre, -_LARGEST) + (0 if sets.amounts is None else sets.amounts),
         _numbers(sets, face, "radius", radius, 0),
         float(slack),
     )
@@ -102,6 +113,14 @@ def compare(
 
     `yes`, `no` and `unknown` count open arms. `missed` counts those that the solver keeps and another
     rules out. `wrong_no` counts each NO that a verified set contradicts: anything but 0 is a fault.
+
+    >>> import cpe_opt as cpe
+    >>> result = cpe.explore(
+    ...     cpe.TopK([0, 1, 2, 3], 2), lambda trial: trial.rng.normal(trial.arm),
+    ...     goal="max", noise=cpe.SubGaussian(1), delta=0.05, tolerance=0.01, seed=0, record=True,
+    ... )
+    >>> cpe.compare(result.queries, ["enumerate", "ftpl"])["wrong_no"].tolist()
+    [0, 0]
     """
     import pandas as pd
 
@@ -118,7 +137,7 @@ def compare(
         decisions, work = {}, {}
         for name, test in tests.items():
             oracle, began = Oracle(item.sets), perf_counter()
-            decisions[name] = test.decide(oracle, item.query)
+            decisions[name] = item.put_to(test, oracle)
             work[name] = {"seconds": perf_counter() - began, **_counts(oracle.stats)}
         for name, tally in _cross_check(item, decisions).items():
             rows.append({"solver": name, "queries": 1, **work[name], **tally})
@@ -128,16 +147,19 @@ def compare(
 def _cross_check(item: RecordedQuery, decisions: Mapping[str, Decision]) -> dict[str, dict[str, int]]:
     """Count each solver's verdicts on one query, and hold its NOs against every solver's verified sets."""
     is_open = item.query.fixed == OPEN
-    inquiry = Inquiry(Oracle(item.sets), item.query)
+    oracle, query = Oracle(item.sets), item.query
+    problem: Feasibility = (
+        RegionFeasibility(oracle, query) if isinstance(query, Query) else SpaceFeasibility(oracle, query)
+    )
     claimed = {s.tobytes(): s for d in decisions.values() for s in (d.leader, *d.witnesses)}
     members = [
         chosen
         for chosen in claimed.values()
         if (chosen == item.query.fixed)[~is_open].all()
-        and item.sets.search(inquiry.region.centre, chosen.astype(np.int8)) is not None
-        and try_witness(inquiry, chosen) == 0
+        and item.sets.search(np.zeros(len(chosen)), chosen.astype(np.int8)) is not None
+        and problem.try_witness(chosen) == 0
     ]
-    known = np.array(members + inquiry.witnesses, dtype=bool).reshape(-1, len(is_open))
+    known = np.array(members + problem.witnesses, dtype=bool).reshape(-1, len(is_open))
 
     said_no = {name: is_open & (d.verdicts == Verdict.NO) for name, d in decisions.items()}
     wrong = {name: said_no[name] & (known != d.leader).any(axis=0) for name, d in decisions.items()}

@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from cpe_solvers.arrays import OPEN
-from cpe_solvers.enumeration import decide_listed
 from cpe_solvers.family import Family
-from cpe_solvers.inquiry import Inquiry, InquirySolver
-from cpe_solvers.matroid import matroid_rule
-from cpe_solvers.screen import screened
+from cpe_solvers.feasibility import RegionFeasibility
+from cpe_solvers.oracle import Oracle
+from cpe_solvers.solver import Decision, Query, Solver
 
 # How many sets to list: so many for each sample that the undecided arms would cost, within these limits.
 _SETS_PER_SAMPLE = 2
@@ -18,27 +17,45 @@ _MOST_CELLS = 2**21
 _MOST_SETS_BY_ORACLE = 128  # a family with no listing of its own pays two oracle calls a set
 
 
-class Auto(InquirySolver):
-    """The matroid rule where it applies. Elsewhere the screen, and then enumeration if few sets are left."""
+class Auto(Solver):
+    """On a region, the matroid rule where it applies, or the screen and then enumeration of what is left."""
 
     decides_alone = False
 
-    def pursue(self, inquiry: Inquiry) -> None:
-        if inquiry.oracle.family.is_matroid:
-            matroid_rule(inquiry)
-            return
-        inquiry.rule_out(screened(inquiry))
-        if inquiry.pending.any():
+    def decide(self, oracle: Oracle, query: Query) -> Decision:
+        problem = RegionFeasibility(oracle, query)
+        if oracle.family.is_matroid:
+            _matroid_rule(problem)
+            return problem.decision()
+        problem.rule_out(problem.screened(*problem.first_cuts))
+        if problem.pending.any():
             # The version space lies on this smaller face, and so does the strongest rival of every set.
-            face = np.where(inquiry.pending, OPEN, inquiry.leader).astype(np.int8)
-            sets = inquiry.oracle.family.list_sets(face, _listing_limit(inquiry))
+            face = np.where(problem.pending, OPEN, problem.leader).astype(np.int8)
+            sets = oracle.family.list_sets(face, _listing_limit(problem, query.worth))
             if sets is not None:
-                decide_listed(inquiry, sets)
+                problem.decide_listed(sets)
+        return problem.decision()
 
 
-def _listing_limit(inquiry: Inquiry) -> int:
-    wanted = max(_SETS_PER_SAMPLE * inquiry.worth * np.count_nonzero(inquiry.pending), _FEWEST_SETS)
-    by_oracle = type(inquiry.oracle.family).list_sets is Family.list_sets
+def _matroid_rule(problem: RegionFeasibility) -> None:
+    """The exact test in two oracle calls.
+
+    A set is in the version space exactly if it is within the slack of the best for some means in the box. In
+    a matroid, the cost of forcing an arm in falls with its own weight and rises with every other, so it is
+    least with that arm at its highest and the others at their lowest. Forcing an arm out mirrors this.
+    """
+    centre, radius = problem.region.centre, problem.region.radius
+    low, high = problem.margins(centre - radius), problem.margins(centre + radius)
+    reach = 2 * radius - problem.floor
+    can_enter = low.chosen | (low.loss <= reach)
+    can_leave = ~high.chosen | (high.loss <= reach)
+    problem.confirm(np.where(problem.leader, can_leave, can_enter))
+    problem.rule_out(problem.open)
+
+
+def _listing_limit(problem: RegionFeasibility, worth: float) -> int:
+    wanted = max(_SETS_PER_SAMPLE * worth * np.count_nonzero(problem.pending), _FEWEST_SETS)
+    by_oracle = type(problem.oracle.family).list_sets is Family.list_sets
     return int(
-        min(wanted, _MOST_SETS_BY_ORACLE if by_oracle else _MOST_SETS, _MOST_CELLS / len(inquiry.fixed))
+        min(wanted, _MOST_SETS_BY_ORACLE if by_oracle else _MOST_SETS, _MOST_CELLS / len(problem.fixed))
     )

@@ -1,6 +1,6 @@
 """Follow the perturbed leader: the paper's Algorithm 2, with early exits. It needs only the oracle.
 
-A learner mixes rivals so as to leave the arm's challengers as little room as it can. (As printed, the
+A learner mixes cuts so as to leave the arm's challengers as little room as it can. (As printed, the
 paper's learner maximises that room, and never proves a NO.)
 """
 
@@ -8,18 +8,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_solvers.checks import require_amount
+from cpe_solvers.errors import require_amount
 from cpe_solvers.family import Family
-from cpe_solvers.inquiry import Inquiry, InquirySolver, require_modest_size
-from cpe_solvers.screen import screen_arm
-from cpe_solvers.witnesses import shortfall
+from cpe_solvers.feasibility import Feasibility, FeasibilitySolver, mixture, require_modest_size
+from cpe_solvers.stopping import checkpoint
 
 _DRAWS = 2
-# A mean of challengers is a YES if it breaks no constraint by more than this share of the mean radius.
-_MARGIN = 0.01
 
 
-class FTPL(InquirySolver):
+class FTPL(FeasibilitySolver):
     """YES means a nearly feasible mixture of sets. `steps` bounds the steps for each arm."""
 
     def __init__(self, steps: int = 40) -> None:
@@ -29,31 +26,32 @@ class FTPL(InquirySolver):
     def check(self, family: Family) -> None:
         require_modest_size(family, "FTPL")
 
-    def pursue(self, inquiry: Inquiry) -> None:
+    def pursue(self, problem: Feasibility) -> None:
         rng = np.random.default_rng(0)  # the answer depends on the query alone
-        for arm in inquiry.pending_arms():
-            self._play(inquiry, arm, rng)
+        for arm in problem.pending_arms():
+            self._play(problem, arm, rng)
 
-    def _play(self, inquiry: Inquiry, arm: int, rng: np.random.Generator) -> None:
-        region = inquiry.region
-        margin = _MARGIN * float(region.radius.sum()) / np.count_nonzero(inquiry.open)
-        mixture = inquiry.leader.astype(np.float64)
-        mean_mixture, mean_response = np.zeros((2, len(mixture)))
+    def _play(self, problem: Feasibility, arm: int, rng: np.random.Generator) -> None:
+        cut = mean_cut = problem.first_cuts[0]
+        mean_response, mean_known = np.zeros(len(problem.fixed)), 0.0
         for step in range(1, self.steps + 1):
-            response = screen_arm(inquiry, arm, mixture)
+            checkpoint()
+            response = problem.screen_arm(arm, cut)
             if response is None:
                 return
             # Later steps weigh more, which forgets the poor start sooner.
             rate = 2 / (step + 1)
-            mean_mixture += rate * (mixture - mean_mixture)
             mean_response += rate * (response - mean_response)
-            if step > 1 and screen_arm(inquiry, arm, mean_mixture) is None:
+            mean_known += rate * (problem.oracle.family.known(response) - mean_known)
+            if step > 1:
+                mean_cut = mixture([mean_cut, cut], np.array([1 - rate, rate]))
+                if problem.screen_arm(arm, mean_cut) is None:
+                    return
+            worst = problem.separate(mean_response, mean_known)
+            if worst is not None and worst[0] <= problem.near:
+                problem.confirm(np.abs(mean_response - problem.leader) == 1)
+            if not problem.pending[arm]:
                 return
-            missing = shortfall(inquiry, mean_response)
-            if missing is not None and missing <= margin:
-                inquiry.confirm(np.abs(mean_response - inquiry.leader) == 1)
-            if not inquiry.pending[arm]:
-                return
-            noise = rng.uniform(-1, 1, (_DRAWS, len(mixture))) * region.radius / np.sqrt(step)
-            draws = [inquiry.search(weights).chosen for weights in region.favouring(mean_response) + noise]
-            mixture = np.mean(draws, axis=0)
+            cut = mixture(
+                [problem.perturbed_cut(mean_response, mean_known, rng, step**-0.5) for _ in range(_DRAWS)]
+            )

@@ -32,6 +32,13 @@ def unit_rows(rows: Rows) -> Rows:
     return _scaled(rows, 1 - _row_bits(rows))
 
 
+def loose_rows(rows: Rows) -> Rows:
+    """`unit_rows`, with each inequality eased by more than a solver's tolerance could take from it."""
+    rows = unit_rows(rows)
+    ease = np.where(rows.low < rows.high, 1e-6, 0.0)
+    return Rows(rows.matrix, rows.low - ease, rows.high + ease)
+
+
 def whole_rows(rows: Rows, low: Vector, high: Vector, bits: int) -> Rows:
     """Rows of whole numbers, of at most `bits` bits, that admit each whole point of `rows` in the bounds."""
     sizes = _row_bits(rows)

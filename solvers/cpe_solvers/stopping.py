@@ -45,4 +45,5 @@ def interruptibly(solve: Callable[[], T], cancel: Callable[[], object]) -> T:
             while not running.done():  # a solver that has not begun yet ignores the first request
                 cancel()
                 wait([running], POLL_SECONDS)
+        checkpoint()  # Ctrl-C reaches a solver's process too, which may then claim anything
         return running.result()

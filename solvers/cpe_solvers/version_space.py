@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector, lead
-from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.family import Margins
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.quadratic import dominating_diagonal
 from cpe_solvers.rounding import relative_error
@@ -83,17 +83,9 @@ def best_rival(
     works until it has such a bound, or a rival that gains more than `level`.
     """
     gain = LinearGain(oracle, constraint, leader, fixed)
-
-    def strongest(face: Face) -> Rival:
-        found = (
-            oracle.refute(gain.weights, face, gain.total_at(level, face))
-            if prove
-            else oracle.search(gain.weights, face)
-        )
-        return gain.rival(found)
-
+    target = level if prove else None
     # Where the leader's own gain is above the level, it would be all that `refute` finds.
-    best = strongest(fixed) if gain.slack < level else gain.rival(oracle.search(gain.weights, fixed))
+    best = gain.strongest(fixed, target if gain.slack < level else None)
     if best.bound <= level or best.gain > (level if prove else -np.inf):
         return best
 
@@ -105,7 +97,7 @@ def best_rival(
     while (top := float(bounds.max())) > level:
         arm = int(bounds.argmax())
         rest[arm] = not leader[arm]
-        found = strongest(rest.copy())
+        found = gain.strongest(rest.copy(), target)
         rest[arm], bounds[arm] = leader[arm], -np.inf
         proven, best = max(proven, min(top, found.bound)), found if found.gain > best.gain else best
         if best.gain > level or not prove:
@@ -142,7 +134,12 @@ class LinearGain:
     def of(self, chosen: Mask) -> float:
         return lead(self.weights, chosen, self.leader) + self._known_lead(chosen) + self.slack
 
-    def rival(self, found: Optimum | None) -> Rival:
+    def strongest(self, face: Face, level: float | None = None) -> Rival:
+        """The best set of a part of the face: by `search`, or by `refute` against a level."""
+        if level is None:
+            found = self.oracle.search(self.weights, face)
+        else:
+            found = self.oracle.refute(self.weights, face, self._total_at(level, face))
         if found is None:
             return Rival(self.leader, -np.inf, -np.inf)
         gain = self.of(found.chosen)
@@ -158,7 +155,7 @@ class LinearGain:
             self._known_lead(margins.chosen) + self.slack
         )
 
-    def total_at(self, level: float, face: Face) -> float:
+    def _total_at(self, level: float, face: Face) -> float:
         """The total, as `refute` counts it on a part of the face, at which a set gains just under `level`."""
         known = self.family.known(self.leader)
         total = lead(self.weights, self.leader, face == IN) + known + level - self.slack

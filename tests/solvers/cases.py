@@ -5,10 +5,12 @@ from functools import cache
 from itertools import combinations, product
 
 import numpy as np
+from scipy.sparse import csr_array
 
 import cpe_opt as cpe
 from cpe_solvers.arrays import OPEN, whole_face
-from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.family import Optimum
+from cpe_solvers.linear import LinearDescription, Rows
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
 from cpe_solvers.registry import resolve_solver
@@ -108,8 +110,12 @@ class Known(cpe.DecisionSet):
     def __init__(self, parent, seed):
         self.parent, self.arms, self.seed = parent, parent.arms, seed
 
+    @cache  # noqa: B019
+    def _known(self, members):
+        return float(np.random.default_rng([self.seed, *members]).integers(-6, 6))
+
     def known(self, chosen):
-        return float(np.random.default_rng([self.seed, *np.flatnonzero(chosen)]).integers(-6, 6))
+        return self._known(tuple(np.flatnonzero(chosen)))
 
     def list_sets(self, fixed, limit):
         return self.parent.list_sets(fixed, limit)
@@ -118,15 +124,20 @@ class Known(cpe.DecisionSet):
         sets = self.list_sets(fixed, 10_000)
         return max(sets, key=lambda chosen: chosen @ weights + self.known(chosen), default=None)
 
-    def margins(self, weights, fixed):
-        sets = self.list_sets(fixed, 10_000)
-        totals = sets @ weights + [self.known(chosen) for chosen in sets]
-        best = sets[totals.argmax()]
-        loss = np.where(sets != best, totals.max() - totals[:, None], np.inf).min(axis=0)
-        return Margins(best, 0.0, loss, None)
-
     def common_size(self):
         return self.parent.common_size()
+
+    def linear(self):
+        """A column for each set, exactly one of which is 1."""
+        sets = self.list_sets(whole_face(len(self.arms)), 10_000)
+        count, width = len(self.arms), len(self.arms) + len(sets)
+        matrix = np.block([[np.eye(count), -1.0 * sets.T], [np.zeros(count), np.ones(len(sets))]])
+        sides = np.append(np.zeros(count), 1.0)
+        known = np.append(np.zeros(count), [self.known(chosen) for chosen in sets])
+        box = np.zeros(width), np.ones(width)
+        return LinearDescription(
+            Rows(csr_array(matrix), sides, sides), *box, np.ones(width, bool), known=known
+        )
 
 
 def random_space(sets, seed, paired=False):
@@ -136,11 +147,11 @@ def random_space(sets, seed, paired=False):
     leader = sets.maximize(case.centre.astype(float), case.fixed)
     constraints = tuple(
         Constraint(
-            (case.centre + rng.integers(-top, top, count) // 2).astype(float),
-            float(rng.integers(-top // 4, top)),
+            (case.centre + 2 * rng.integers(-top, top, count)).astype(float),
+            float(rng.integers(-top, top // 2)),
             rng.integers(-1, 2, (3, count)) * float(int(top**0.5) // 2) if paired else None,
         )
-        for _ in range(rng.integers(1, 4))
+        for _ in range((2, 3, 1, 4, 3)[seed % 5])
     )
     return VersionSpace(leader, case.fixed, constraints, worth=np.inf)
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
+import psutil
 import pulp
 import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, random_array
 
 import cpe_opt as cpe
 from cpe_opt import Verdict
@@ -18,6 +19,7 @@ from cpe_solvers.backends import pulp as pulp_backend
 from cpe_solvers.backends.base import Model, Solution, Status
 from cpe_solvers.linear import Rows
 from cpe_solvers.rows import whole_rows
+from cpe_solvers.stopping import Stopped, watched
 from tests.solvers.cases import assignment, family, random_case
 
 TRANSLATIONS = [(cpe.CpSat, True), (cpe.Pulp, True), (cpe.Pulp, False), (cpe.Glop, False)]
@@ -237,3 +239,58 @@ def test_ortools_that_cannot_load_is_refused_before_any_work(solver, monkeypatch
         monkeypatch.setitem(sys.modules, f"ortools.{module}", None)
     with pytest.raises(cpe.Error, match="highspy"):
         cpe.disagreement(assignment(2), [1, 0, 0, 1], 0.1, solver=solver)
+
+
+def hard_lp(size=2000):
+    matrix = csr_array(random_array((size, size), density=0.02, random_state=0))
+    block = Rows(matrix, np.full(size, -np.inf), np.ones(size))
+    return Model(np.ones(size), [block], np.zeros(size), np.ones(size), np.zeros(size, bool))
+
+
+@pytest.mark.parametrize(
+    ("backend", "model"),
+    [(lambda: cpe.CpSat(effort=1e6), hard_model), (cbc, hard_model), (cpe.Glop, hard_lp)],
+)
+def test_a_watcher_stops_a_solve_that_is_under_way(backend, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setenv("TMP", str(tmp_path))
+    calls, children = itertools.count(), psutil.Process().children()
+
+    def watcher():
+        if next(calls) == 4:
+            raise Stopped
+
+    with watched(watcher), pytest.raises(Stopped):
+        backend().solve(model())
+    assert psutil.Process().children() == children
+    assert not list(tmp_path.iterdir())
+
+
+class GivesUp(pulp.LpSolver):
+    """Stops at the first solution, which PuLP's wrappers of several solvers call optimal."""
+
+    def available(self):
+        return True
+
+    def actualSolve(self, problem):
+        problem.assignVarsVals({variable.name: variable.lowBound for variable in problem.variables()})
+        problem.assignStatus(1)
+        return 1
+
+
+@pytest.mark.skipif(hasattr(pulp, "LpSolveStatus"), reason="the stand-in speaks PuLP 3")
+@pytest.mark.parametrize("test", [cpe.Exact, cpe.Relaxed])
+@pytest.mark.parametrize("name", ["GUROBI_CMD", "SCIP_CMD", "GLPK_CMD", "a solver of the user's own"])
+def test_an_optimum_that_pulp_cannot_vouch_for_is_unknown(test, name):
+    solver = GivesUp()
+    solver.name = name
+    with pytest.warns(UserWarning, match="proved an optimum"):
+        answer = cpe.disagreement(assignment(3), np.eye(3).ravel(), 0.1, solver=test(cpe.Pulp(solver)))
+    assert set(answer.values()) == {Verdict.UNKNOWN}
+
+
+def test_highs_through_pulp_decides_in_one_process_with_ortools():
+    case = random_case(family("assignment"), 1)
+    by_highs = case.decide(cpe.Exact(cpe.Pulp(pulp.HiGHS(msg=False)))).verdicts
+    assert by_highs.tolist() == case.decide("cpsat").verdicts.tolist()
+    assert (by_highs[case.fixed == -1] == Verdict.NO).any()

@@ -5,7 +5,7 @@ import pytest
 
 import cpe_opt as cpe
 from cpe_opt import Verdict
-from cpe_solvers import inquiry
+from cpe_solvers import feasibility
 from cpe_solvers.arrays import OPEN, whole_face
 from cpe_solvers.registry import SOLVER_NAMES, resolve_solver
 from cpe_solvers.rounding import rounding_allowance
@@ -41,8 +41,8 @@ def test_verdicts_agree_with_the_definition(solver, name):
 
 
 def test_that_check_fails_if_ties_get_no_allowance(monkeypatch):
-    monkeypatch.setattr(inquiry, "EPSILON", 0.0)
-    monkeypatch.setattr(inquiry, "relative_error", lambda terms: 0.0)
+    monkeypatch.setattr(feasibility, "EPSILON", 0.0)
+    monkeypatch.setattr(feasibility, "relative_error", lambda terms: 0.0)
     cases = [random_case(family("assignment"), seed) for seed in range(0, 60, 2)]
     assert any(wrong_nos(case, case.decide("screen", **UNITS[-1])).any() for case in cases)
 

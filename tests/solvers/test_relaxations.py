@@ -7,8 +7,8 @@ from scipy.optimize import linprog
 import cpe_opt as cpe
 from cpe_opt import Verdict
 from cpe_solvers.arrays import OPEN
-from cpe_solvers.exchanges import dooming_arms
-from cpe_solvers.inquiry import Inquiry
+from cpe_solvers.exact import exchange_cuts
+from cpe_solvers.feasibility import RegionFeasibility
 from cpe_solvers.oracle import Oracle
 from tests.solvers.cases import HULLS, assignment, family, random_case
 
@@ -79,9 +79,9 @@ def test_exchange_cuts_remove_no_member(name):
     groups = 0
     for seed in range(10):
         case = random_case(family(name), seed)
-        inquiry, members = Inquiry(Oracle(case.sets), case.query()), case.members()
+        problem, members = RegionFeasibility(Oracle(case.sets), case.query()), case.members()
         for chosen in case.face():
-            for group in dooming_arms(inquiry, case.sets.linear().rows, chosen):
+            for group in exchange_cuts(problem, case.sets.linear().rows, chosen):
                 assert (members != chosen)[:, group].any(axis=1).all()
                 groups += 1
     assert groups > 10

@@ -3,15 +3,19 @@
 import numpy as np
 import pytest
 
+from cpe_opt import Verdict
 from cpe_solvers.arrays import whole_face
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.quadratic import dominating_diagonal
+from cpe_solvers.registry import SOLVER_NAMES, resolve_solver
 from cpe_solvers.version_space import arm_gains, best_rival
 from tests.solvers.cases import FAMILIES, Known, Sloppy, assignment, family, random_space, rivals_and_gains
 
+KNOWN = ["top-k", "assignment", "path", "listed"]
+
 
 @pytest.mark.parametrize("known", [False, True])
-@pytest.mark.parametrize("name", ["top-k", "assignment", "path", "listed"])
+@pytest.mark.parametrize("name", KNOWN)
 def test_gains_are_those_of_brute_force(name, known):
     for seed in range(12):
         sets = Known(family(name), seed) if known else family(name)
@@ -45,3 +49,35 @@ def test_effects_of_rows_and_columns_cancel_in_an_assignment():
     rows, columns = np.random.default_rng(0).normal(size=(2, 30, 5))
     factor = (rows[:, :, None] + columns[:, None, :]).reshape(30, 25)
     assert dominating_diagonal(Oracle(assignment(5)), factor, whole_face(25)).max() < 1e-9
+
+
+def in_disagreement(sets, space):
+    rivals, gains = rivals_and_gains(sets, space)
+    return (rivals[(gains >= 0).all(axis=0)] != space.leader).any(axis=0)
+
+
+def nos(solver, sets, space):
+    return resolve_solver(solver).decide_space(Oracle(sets), space).verdicts == Verdict.NO
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("solver", SOLVER_NAMES)
+def test_verdicts_agree_with_brute_force(solver, name):
+    for seed in range(2 if "cbc" in solver else 8):
+        sets = Known(family(name), seed) if seed % 4 == 0 and name in KNOWN else family(name)
+        space = random_space(sets, seed)
+        decision = resolve_solver(solver).decide_space(Oracle(sets), space)
+        no, truth = decision.verdicts == Verdict.NO, in_disagreement(sets, space)
+        assert not (no & truth).any(), seed
+        assert no[nos("auto", sets, space)].all(), seed
+        if solver in ("cpsat", "cbc", "enumerate"):
+            assert decision.verdicts.tolist() == truth.tolist(), seed
+
+
+def test_each_test_settles_arms_that_the_weaker_ones_cannot():
+    settled = dict.fromkeys(["auto", "ftpl", "lp", "cpsat"], 0)
+    for seed in range(1, 20, 2):
+        space = random_space(assignment(5), seed)
+        for solver in settled:
+            settled[solver] += nos(solver, assignment(5), space).sum()
+    assert settled["auto"] < settled["ftpl"] <= settled["lp"] < settled["cpsat"]

@@ -10,14 +10,14 @@ from itertools import pairwise
 
 from cpe_solvers.arrays import Mask, Vector
 from cpe_solvers.linear import Rows
+from cpe_solvers.stopping import checkpoint
 
 
 @dataclass
 class Model:
     """Maximise `objective @ x` subject to all `blocks` and to the finite bounds `low <= x <= high`.
 
-    If any column is `whole`, every finite number in the model is whole too, and the other columns may be
-    taken as whole without losing anything that matters.
+    A back end that solves no LPs gets only whole numbers, and may take every column as whole.
     """
 
     objective: Vector
@@ -29,6 +29,7 @@ class Model:
     def rows(self, first_block: int = 0) -> Iterator[tuple[list[int], list[float], float, float]]:
         """Each row's columns, coefficients, low side and high side. A missing side is infinite."""
         for block in self.blocks[first_block:]:
+            checkpoint()
             columns, values = block.matrix.indices.tolist(), block.matrix.data.tolist()
             spans = pairwise(block.matrix.indptr.tolist())
             for (start, end), low, high in zip(spans, block.low.tolist(), block.high.tolist(), strict=True):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpe_solvers.backends.base import Backend, Model, Solution, Status
-from cpe_solvers.checks import require_amount, require_ortools
+from cpe_solvers.errors import require_amount, require_ortools
+from cpe_solvers.stopping import interruptibly
 
 _INFINITY = 2**62
 
@@ -56,7 +57,7 @@ class CpSat(Backend):
         if len(used) == 1:  # a question of feasibility, where its own cuts only double the time
             parameters.cut_level = 0
         parameters.add_lp_constraints_lazily = False
-        status = solver.solve(native)
+        status = interruptibly(lambda: solver.solve(native), solver.stop_search)
 
         if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):  # after any other, the values are garbage
             return Solution(

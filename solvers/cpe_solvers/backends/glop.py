@@ -9,7 +9,8 @@ import numpy as np
 
 from cpe_solvers.arrays import Vector
 from cpe_solvers.backends.base import Backend, Model, Solution, Status
-from cpe_solvers.checks import require_amount, require_ortools
+from cpe_solvers.errors import require_amount, require_ortools
+from cpe_solvers.stopping import interruptibly
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class _Session(Backend):
         self._blocks, self._numbers = len(model.blocks), _column_numbers(model)
 
         solver = self._solver
-        status = solver.Solve()
+        status = interruptibly(solver.Solve, solver.InterruptSolve)
         if status != solver.OPTIMAL:
             stopped = dict.fromkeys((solver.FEASIBLE, solver.NOT_SOLVED), Status.STOPPED)
             return Solution({solver.INFEASIBLE: Status.INFEASIBLE, **stopped}.get(status, Status.FAILED))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-import os
+import copy
 import re
+import warnings
+from contextlib import suppress
 from functools import cached_property
 from importlib.util import find_spec
 from math import inf
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
@@ -14,15 +18,20 @@ import numpy as np
 
 from cpe_solvers.backends.base import Backend, Model, Solution, Status
 from cpe_solvers.errors import Error
+from cpe_solvers.stopping import interruptibly
 
 _CBC_NODES = 2_000
 # PuLP's status codes. Only PuLP 4 has those below -3.
 _OPTIMAL, _NOT_SOLVED, _INFEASIBLE, _WITHIN_GAP = 1, 0, -1, -7
 _LIMITS = range(-11, -3)
+_CBC = {"COIN_CMD", "PULP_CBC_CMD"}
+# The solvers whose own status PuLP passes on. With others it can call any solution optimal, even at a limit.
+_TRUSTED = _CBC | {"HiGHS", "HiGHS_CMD", "GUROBI", "SCIP_PY"}
+_TRUSTED_SINCE_4 = {"SCIP_CMD", "GLPK_CMD"}
 
 
 class Pulp(Backend):
-    """Wraps a PuLP solver, such as `pulp.GUROBI_CMD(msg=False)`. Its own options bound each solve."""
+    """Wraps a PuLP solver, such as `pulp.HiGHS(msg=False)`. Its own options bound each solve."""
 
     def __init__(self, solver: Any = None) -> None:
         self._given = solver
@@ -42,16 +51,24 @@ class Pulp(Backend):
                 else ""
             )
             raise Error(f"PuLP cannot find the solver {self.solver.name}{advice}")
+        if not _trusted(self.solver):
+            warnings.warn(
+                f"PuLP does not tell whether {self.solver.name} proved an optimum or stopped at a limit, so "
+                f"its word alone settles no arm. It does for {', '.join(sorted(_TRUSTED - _CBC))} and CBC.",
+                stacklevel=1,
+            )
 
     def solve(self, model: Model) -> Solution:
         problem, variables, owners = _translate(model)
         began = perf_counter()
-        outcome = problem.solve(self.solver)
+        outcome = _run(problem, self.solver)
         # At its time limit CBC may claim anything, "infeasible" and "optimal" included.
         if self.solver.timeLimit is not None and perf_counter() - began >= self.solver.timeLimit:
             return Solution(Status.STOPPED)
-        if (status := _status(outcome, problem, self.solver.optionsDict)) is not Status.OPTIMAL:
+        if (status := _status(outcome, problem, self.solver)) is not Status.OPTIMAL:
             return Solution(status)
+        if not _trusted(self.solver):
+            status = Status.STOPPED  # its point and duals still serve, as the oracle checks them
 
         values = np.array([variable.value() for variable in variables], dtype=np.float64)
         point = np.where(np.isnan(values), model.low, values)  # a variable in no row has no value
@@ -71,10 +88,34 @@ def _cbc() -> Any:
 
         path = cbcbox.cbc_bin_path()
     # With its preprocessing, CBC has called feasible models infeasible (coin-or/pulp#662).
-    solver = pulp.COIN_CMD(path=path, msg=False, options=["preprocess off"], maxNodes=_CBC_NODES)
-    if re.search(r"\s", solver.tmpDir):  # PuLP splits CBC's command line at spaces
-        solver.tmpDir = os.curdir
-    return solver
+    return pulp.COIN_CMD(path=path, msg=False, options=["preprocess off"], maxNodes=_CBC_NODES)
+
+
+def _trusted(solver: Any) -> bool:
+    import pulp
+
+    return solver.name in _TRUSTED or (solver.name in _TRUSTED_SINCE_4 and hasattr(pulp, "LpSolveStatus"))
+
+
+def _run(problem: Any, solver: Any) -> Any:
+    """PuLP keeps no handle on a solver's process, so we know it by the folder that holds its files."""
+    if not hasattr(solver, "tmpDir"):  # it runs in this process, and stops only at its own limits
+        return problem.solve(solver)
+    # PuLP splits a command line at spaces.
+    parent = Path() if re.search(r"\s", solver.tmpDir) else Path(solver.tmpDir)
+    with TemporaryDirectory(dir=parent) as folder:
+        solver, name = copy.copy(solver), Path(folder).name
+        solver.tmpDir = str(parent / name)
+        return interruptibly(lambda: problem.solve(solver), lambda: _kill_children(name))
+
+
+def _kill_children(mark: str) -> None:
+    import psutil
+
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):  # it may have just ended
+            if any(mark in argument for argument in child.cmdline()):
+                child.kill()
 
 
 def _translate(model: Model) -> tuple[Any, list[Any], list[int]]:
@@ -106,13 +147,14 @@ def _translate(model: Model) -> tuple[Any, list[Any], list[int]]:
     return problem, variables, owners
 
 
-def _status(outcome: Any, problem: Any, options: dict[str, Any]) -> Status:
+def _status(outcome: Any, problem: Any, solver: Any) -> Status:
     if isinstance(outcome, int):  # PuLP 3, where a stop with a solution reads as optimal but for `sol_status`
         code = _NOT_SOLVED if outcome == _OPTIMAL and problem.sol_status != _OPTIMAL else outcome
     else:
         code = int(outcome.status)
-    if code in (_OPTIMAL, _WITHIN_GAP):
-        # CBC reports even its default gap as met. One below 1 cannot hide a goal of 1 behind a goal of 0.
+    # CBC reports even its default gap as met. One below 1 cannot hide a goal of 1 behind a goal of 0.
+    if code == _OPTIMAL or (code == _WITHIN_GAP and solver.name in _CBC):
+        options = vars(solver) | solver.optionsDict
         loose = max(options.get("gapAbs") or 0, options.get("gapRel") or 0) >= 1
         return Status.STOPPED if loose else Status.OPTIMAL
     if code == _NOT_SOLVED or code in _LIMITS:
