@@ -12,28 +12,40 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cpe_opt.report.files import protect_studies
 from cpe_opt.report.view import Shade, View
+from cpe_opt.tables.files import whole_file
 from cpe_solvers.errors import Error
 
 if TYPE_CHECKING:
     from cpe_opt.report.style import Canvas
     from cpe_opt.study import Result, Study
 
-__all__ = ["plot_arms", "plot_progress", "plot_structure", "write_html"]
+__all__ = ["plot_arms", "plot_progress", "plot_rivals", "plot_structure", "write_html"]
 
 
 def write_html(source: Study | Result, path: str | os.PathLike[str], title: str | None = None) -> Path:
-    """Write the verdict, the pictures and a table of the arms as one page that needs no other file."""
+    """Write the verdict, the pictures and a table of the arms as one page that needs no other file.
+
+    >>> import pathlib, tempfile, cpe_opt as cpe
+    >>> result = cpe.explore(cpe.TopK([1, 2, 3], 1), lambda trial: trial.arm, goal="max", budget=30)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     cpe.report.write_html(result, pathlib.Path(folder, "report.html")).name
+    'report.html'
+    """
     view, path = _view(source), Path(path)
     from cpe_opt.report import page
 
-    try:
-        protect_studies(path)
-        path.write_text(page.render(view, title), encoding="utf-8")
-    except OSError as error:
-        raise Error(f"cannot write the report to {path}: {error.strerror}") from None
+    with whole_file(path) as draft:
+        draft.write_text(page.render(view, title), encoding="utf-8")
     return path
+
+
+def plot_rivals(source: Study | Result, *, figure: Canvas | None = None) -> Canvas:
+    """The closest rivals' leads over the answer, with their bounds, against the tolerance."""
+    view = _view(source)
+    from cpe_opt.report import rivals, style
+
+    return style.paint(rivals.picture(view), figure)
 
 
 def plot_arms(source: Study | Result, *, figure: Canvas | None = None) -> Canvas:

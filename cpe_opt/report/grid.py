@@ -14,7 +14,6 @@ from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
 from cpe_opt.report import style
-from cpe_opt.report.shading import Shading
 from cpe_opt.report.view import Standing, View, name
 from cpe_opt.sets.edges import Pair, number_nodes
 from cpe_solvers.arrays import Integers
@@ -27,9 +26,9 @@ _CHARACTER_POINTS = 5.6
 _CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 
 
-def picture(view: View, shading: Shading, cells: Sequence[Pair]) -> style.Picture:
+def picture(view: View, shading: style.Shading, cells: Sequence[Pair]) -> style.Picture:
     grid = _Grid(cells)
-    return style.Picture(grid.height, partial(_draw, view, shading, grid))
+    return style.Picture(view, grid.height, partial(_draw, view, shading, grid))
 
 
 class _Grid:
@@ -46,7 +45,7 @@ class _Grid:
         self.height = 1.45 + (len(self.rows) * self.cell_height + self.slanted * 0.7 * label) / 72
 
 
-def _draw(view: View, shading: Shading, grid: _Grid, figure: style.Canvas) -> None:
+def _draw(view: View, shading: style.Shading, grid: _Grid, figure: style.Canvas) -> None:
     axes = figure.subplots()
     shown = _fill_cells(axes, shading, grid)
     shading.add_scale(figure, axes)
@@ -86,7 +85,7 @@ def _mark_standings(figure: style.Canvas, axes: Axes, view: View, grid: _Grid, n
     style.add_legend(figure, handles)
 
 
-def _fill_cells(axes: Axes, shading: Shading, grid: _Grid) -> Integers:
+def _fill_cells(axes: Axes, shading: style.Shading, grid: _Grid) -> Integers:
     """Where arms share a cell or a pixel, the darkest shows. Returns the arms that show."""
     height, width = min(len(grid.rows), _MOST_PIXELS), min(len(grid.columns), _MOST_PIXELS)
     pixel = grid.row * height // len(grid.rows) * width + grid.column * width // len(grid.columns)
@@ -99,7 +98,7 @@ def _fill_cells(axes: Axes, shading: Shading, grid: _Grid) -> Integers:
     return shown
 
 
-def _write_values(axes: Axes, shading: Shading, grid: _Grid, shown: Integers) -> bool:
+def _write_values(axes: Axes, shading: style.Shading, grid: _Grid, shown: Integers) -> bool:
     """Write each cell's number in it, if they all fit."""
     texts = [shading.write(value) for value in shading.values[shown]]
     if not 0 < max(map(len, texts)) * _CHARACTER_POINTS <= grid.cell_width - 10 or grid.cell_height < 13:

@@ -13,7 +13,7 @@ from cpe_solvers.arrays import Vector
 
 
 def picture(view: View) -> style.Picture:
-    return style.Picture(4.4, partial(_draw, view))
+    return style.Picture(view, 4.4, partial(_draw, view))
 
 
 def _draw(view: View, figure: style.Canvas) -> None:

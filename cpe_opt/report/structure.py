@@ -6,7 +6,6 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from cpe_opt.report import graph, grid, style
-from cpe_opt.report.shading import Shading
 from cpe_opt.report.view import Shade, View
 from cpe_opt.sets import Assignment, Biclique, DecisionSet, Path, PerGroup, SpanningTree
 from cpe_solvers.errors import Error
@@ -14,7 +13,7 @@ from cpe_solvers.errors import Error
 
 def picture(view: View, shade: Shade, positions: Mapping[Any, Any] | None = None) -> style.Picture | None:
     """None for a set with no structure to draw."""
-    sets, shading = view.sets, Shading(view, shade)
+    sets, shading = view.sets, style.Shading(view, shade)
     if isinstance(sets, Path | SpanningTree):
         return graph.picture(view, shading, sets, positions)
     if positions is not None:

@@ -12,10 +12,14 @@ from matplotlib import font_manager, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 
-from cpe_opt.report.view import Standing, View, name
+from cpe_opt.report.view import Shade, Standing, View, name
+from cpe_solvers.arrays import Vector
+from cpe_solvers.errors import Error
 
 Canvas: TypeAlias = Figure | SubFigure
 
@@ -24,8 +28,9 @@ WIDTH = 5.2
 # More marks than this go into a bitmap inside the SVG, to keep pages small and quick.
 MOST_VECTOR_MARKS = 1500
 
-# Vermilion and blue are from the Okabe-Ito palette for colour-blind readers.
-CHOSEN, OPEN, OUT, INK, FAINT = "#d55e00", "#0072b2", "#8a939c", "#1f2933", "#e3e7eb"
+# Vermilion, blue and green are from the Okabe-Ito palette for colour-blind readers.
+CHOSEN, OPEN, PROVEN = "#d55e00", "#0072b2", "#009e73"
+OUT, INK, FAINT = "#8a939c", "#1f2933", "#e3e7eb"
 COLOURS = {Standing.IN: CHOSEN, Standing.LEADING: CHOSEN, Standing.CONTENDING: OPEN, Standing.OUT: OUT}
 MARKERS: dict[Standing, dict[str, Any]] = {
     Standing.IN: {"marker": "o", "mfc": CHOSEN, "mec": CHOSEN},
@@ -33,6 +38,7 @@ MARKERS: dict[Standing, dict[str, Any]] = {
     Standing.CONTENDING: {"marker": "^", "mfc": "white", "mec": OPEN},
     Standing.OUT: {"marker": "x", "mec": OUT},
 }
+_BLUES = mpl.colormaps["Blues"](np.linspace(0.17, 0.95, 256))
 # Keywords for any text that holds a user's label, in which "$" is only a dollar sign.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
@@ -59,6 +65,7 @@ _THEME: dict[Any, Any] = {
 class Picture:
     """How to draw something, and the height in inches that it wants."""
 
+    view: View
     height: float
     draw: Callable[[Canvas], None]
 
@@ -76,6 +83,8 @@ def paint(picture: Picture, figure: Canvas | None) -> Canvas:
     fonts = [*mpl.rcParams["font.family"], *(font for font in _WIDE_FONTS if font in installed)]
     with mpl.rc_context(_THEME | {"font.family": fonts}):
         picture.draw(figure)
+        if picture.view.result.replayed:
+            figure.suptitle("Replay: recorded values, not measurements", size=9, color=CHOSEN)
     return figure
 
 
@@ -127,3 +136,53 @@ def log_ticks(axis: Axis, low: float, high: float, counts: bool = True) -> None:
 def leave_empty(axes: Axes, reason: str) -> None:
     axes.text(0.5, 0.5, reason, transform=axes.transAxes, ha="center", va="center", color=OUT)
     axes.grid(False)
+
+
+class Shading:
+    """The colour scale of grids and graphs: darker is better, or more sampled."""
+
+    def __init__(self, view: View, shade: Shade) -> None:
+        if shade not in ("estimate", "samples"):
+            raise Error(f'shade must be "estimate" or "samples", not {shade!r}')
+        self.counts = shade == "samples"
+        self._title = "Samples" if self.counts else view.estimate_title
+        self.values: Vector = np.where(
+            view.samples > 0, view.samples if self.counts else view.estimate, np.nan
+        )
+        self.write = _write_count if self.counts else view.number_format(2)
+
+        known = self.values[view.samples > 0]
+        low, high = (known.min(), known.max()) if known.size else (0.0, 1.0)
+        low = 0.0 if self.counts else low
+        spare = (abs(high) or 1.0) / 10 if low == high else 0.0
+        self._norm = Normalize(low - spare, high + spare)
+        self._reversed = not self.counts and view.settings.goal == "min"
+        fraction = (self.values - low + spare) / (high - low + 2 * spare)
+        # From 0 to 1; NaN for an arm with no data.
+        self.darkness: Vector = 1 - fraction if self._reversed else fraction
+        self.colours: Vector = ListedColormap(_BLUES).with_extremes(bad=FAINT)(self.darkness)
+
+    def lightest_first(self) -> np.ndarray:
+        return np.argsort(np.nan_to_num(self.darkness, nan=-1), kind="stable")
+
+    def add_scale(self, figure: Canvas, axes: Axes) -> None:
+        if np.isnan(self.values).all():
+            axes.set_title("No measurements yet", color=OUT)
+            return
+        scale = ScalarMappable(self._norm, ListedColormap(_BLUES[::-1] if self._reversed else _BLUES))
+        bar = figure.colorbar(
+            scale, ax=axes, location="top", shrink=0.7, aspect=30, pad=0.03, label=self._title
+        )
+        bar.ax.spines[:].set_visible(False)
+        if self.counts:
+            count_ticks(bar.ax.xaxis)
+        else:
+            bar.ax.locator_params(axis="x", nbins=5)
+
+
+def _write_count(count: float) -> str:
+    """In at most four characters, to fit a cell."""
+    for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if count >= 0.9995 * unit:
+            return f"{count / unit:.{int(count < 9.95 * unit)}f}{suffix}"
+    return "" if np.isnan(count) else f"{count:.0f}"

@@ -6,16 +6,21 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from typing import Literal, TypeAlias
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cpe_opt.sets import Limited, Path, PerGroup
+from cpe_opt.sets import Limited, Path, PerGroup, Subset
 from cpe_opt.study import Result, Study
+from cpe_opt.study.answer import Rivals, Status
+from cpe_opt.study.wording import rival_prefix
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.errors import Error
 
 Shade: TypeAlias = Literal["estimate", "samples"]
+
+_RIVALS_SHOWN = 12
 
 
 class Standing(IntEnum):
@@ -39,6 +44,13 @@ _WITH_DELTA = ("chosen, settled", "chosen, open", "not chosen, open", "ruled out
 _WITHOUT_DELTA = ("chosen", "chosen", "not chosen", "not chosen")
 
 
+class Rival(NamedTuple):
+    name: str
+    gap: float
+    bound: float  # NaN without delta
+    status: Status
+
+
 class View:
     """One moment of a study, in arm order. An arm with no data has a NaN estimate."""
 
@@ -54,12 +66,14 @@ class View:
             self.sets = self.sets.parent
         self.arms = self.sets.arms
         self.estimate: Vector = table["estimate"].to_numpy(float)
+        self.amounts = self.result.sets.amounts
+        self.worth: Vector = self.estimate if self.amounts is None else self.estimate + self.amounts
         self.samples: Integers = table["samples"].to_numpy(np.int64)
         self.chosen: Mask = table["in_best"].to_numpy(bool)
         self.intervals: Vector | None = table[["low", "high"]].to_numpy(float) if "low" in table else None
 
         # Without delta nothing is proven, so settled arms must not be told from open ones.
-        certifies = self.settings.delta is not None
+        self.certifies = certifies = self.settings.delta is not None
         self.is_open: Mask = (table["state"] == "open").to_numpy() & certifies
         self.wording = _WITH_DELTA if certifies else _WITHOUT_DELTA
         self.standing: Integers = np.where(
@@ -69,6 +83,41 @@ class View:
     @property
     def estimate_title(self) -> str:
         return f"Estimate ({'higher' if self.settings.goal == 'max' else 'lower'} is better)"
+
+    @property
+    def threshold(self) -> float | None:
+        """What every arm of a `Subset` has to beat, if that is one number."""
+        if not isinstance(self.result.sets, Subset) or (self.amounts is not None and np.ptp(self.amounts)):
+            return None
+        return 0.0 if self.amounts is None else 0.0 - float(self.amounts[0])
+
+    @property
+    def rival_statuses(self) -> Integers:
+        return self._rivals.status[self._rivals.closest]
+
+    @cached_property
+    def closest_rivals(self) -> list[Rival]:
+        rivals = self._rivals
+        return [
+            Rival(
+                rival_prefix(self.result, self.chosen[arm]) + name(self.arms[arm], 300),
+                rivals.gaps[arm],
+                rivals.bounds[arm] if self.certifies else np.nan,
+                Status(rivals.status[arm]),
+            )
+            for arm in rivals.closest[:_RIVALS_SHOWN].tolist()
+        ]
+
+    def closest_arms(self, count: int) -> Integers:
+        """The arms nearest to the cut: half of them chosen, or as near to half as there are."""
+        order = np.lexsort((self._rivals.gaps, self._rivals.status))
+        chosen, others = order[self.chosen[order]], order[~self.chosen[order]]
+        chosen = chosen[: max(count // 2, count - len(others))]
+        return np.concatenate([chosen, others[: count - len(chosen)]])
+
+    @property
+    def _rivals(self) -> Rivals:
+        return self.result._answer.rivals()
 
     def standings(self) -> Iterator[tuple[Standing, Mask]]:
         """Each standing that occurs, with its arms. The chosen come last, to be drawn on top."""
@@ -102,7 +151,7 @@ class View:
 
     def ranked(self, within: Integers | None = None) -> Integers:
         """The arms from the best estimate to the worst and then those without one, class by class."""
-        worse = -self.settings.sign * self.estimate
+        worse = -self.settings.sign * self.worth
         return np.lexsort((self.standing, worse) if within is None else (self.standing, worse, within))
 
     def number_format(self, digits: int) -> Callable[[float], str]:

@@ -85,7 +85,7 @@ class Result(Account):
 
     @property
     def contenders(self) -> tuple[Any, ...]:
-        """The arms whose rivals could still beat `best` by more than the tolerance, closest first."""
+        """The arms whose rivals could still be best, and by more than the tolerance; closest first."""
         rivals = self._answer.rivals()
         arms = rivals.closest[rivals.status[rivals.closest] == Status.IN_THE_RUNNING]
         return tuple(self.sets.arms[arm] for arm in arms.tolist())
@@ -106,6 +106,11 @@ class Result(Account):
     def more_needed(self) -> str:
         """`more_items` as a sentence, with its likely range; empty where that is None."""
         return wording.more_needed(self, self._answer, *self._still_needed) if self._still_needed else ""
+
+    @property
+    def advice(self) -> str:
+        """`more_needed()` for a verdict from a log. Other results do not stop to plan unless asked."""
+        return self.more_needed() if self._answer.from_log else ""
 
     def rivals(self) -> pd.DataFrame:
         """A row for each arm's rival, the best other set that adds or drops that arm, closest first.
@@ -169,13 +174,13 @@ class Result(Account):
         }
 
     def __repr__(self) -> str:
-        lines = wording.summary(self, self._answer, self._advice(), with_rivals=True)
+        lines = wording.summary(self, self._answer, self.advice, with_rivals=True)
         return "\n".join([self.verdict, *(f"{heading}: {text}" for heading, text in lines)]).replace(
             " \n", "\n"
         )
 
     def _repr_html_(self) -> str:
-        lines = wording.summary(self, self._answer, self._advice(), with_rivals=False)
+        lines = wording.summary(self, self._answer, self.advice, with_rivals=False)
         points = "".join(f"<li><b>{heading}:</b> {html.escape(text)}</li>" for heading, text in lines)
         arms = self.to_dataframe().sort_values(
             ["in_best", "estimate"], ascending=[False, self.settings.sign < 0]
@@ -187,12 +192,8 @@ class Result(Account):
         return f"{opening}<p><b>{html.escape(self.verdict)}</b></p><ul>{points}</ul>{tables}</div>"
 
     def __getstate__(self) -> dict[str, Any]:
-        self._advice()  # now, since it needs the study
+        _ = self.advice  # now, since it needs the study
         return vars(self) | {"study": None}
-
-    def _advice(self) -> str:
-        """Whoever brings a log wants to know this, and is not in the middle of a run."""
-        return self.more_needed() if self._answer.from_log else ""
 
     @cached_property
     def _still_needed(self) -> tuple[float, float, float] | None:

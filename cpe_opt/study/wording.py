@@ -220,18 +220,15 @@ def _closest_rivals(account: Account, answer: Answer) -> str:
     known = rivals.closest[~np.isnan(rivals.gaps[rivals.closest])]
     for arm in known[:_RIVALS_SHOWN].tolist():
         gap, bound, status = rivals.gaps[arm], rivals.bounds[arm], Status(rivals.status[arm])
-        parts = ["level" if gap == 0 else f"{abs(gap):.3g} {'behind' if gap > 0 else 'ahead'}"]
+        text = "level" if gap == 0 else f"{abs(gap):.3g} {'behind' if gap > 0 else 'ahead'}"
         if 0 < bound < np.inf:
-            parts.append(f"at most {rounded_up(bound):g} ahead")
+            text += f"; if best, at most {rounded_up(bound):g} ahead"
         if answer.max_loss is not None:
-            parts.append(str(status))
-        lines.append(
-            f"{rival_prefix(account, answer.chosen[arm])}{name(account.sets.arms[arm])}: {', '.join(parts)}"
-        )
+            text += f" ({status!s})"
+        lines.append(f"{rival_prefix(account, answer.chosen[arm])}{name(account.sets.arms[arm])}: {text}")
     if lines and len(rest := np.setdiff1d(rivals.closest, known[:_RIVALS_SHOWN])):
-        lines.append(f"and {len(rest):,} more")
-        if answer.max_loss is not None:
-            lines[-1] += f": {by_status(rivals.status[rest])}"
+        statuses = "" if answer.max_loss is None else f" ({by_status(rivals.status[rest])})"
+        lines.append(f"and {len(rest):,} more{statuses}")
     return "".join(f"\n  {line}" for line in lines)
 
 
@@ -242,6 +239,8 @@ def rival_prefix(account: Account, drops: bool) -> str:
 
 def by_status(statuses: Integers) -> str:
     counts = np.bincount(statuses, minlength=len(Status))
+    if counts.max() == len(statuses):
+        return "all " * (len(statuses) > 1) + str(Status(statuses[0]))
     return ", ".join(f"{counts[status]:,} {status!s}" for status in Status if counts[status])
 
 
@@ -249,7 +248,7 @@ def ties(count: int, tolerance: float) -> str:
     if count < _MANY_TIES:
         return ""
     level = "within the tolerance of" if tolerance else "level with"
-    return f"By the estimates, {count:,} rivals are {level} this answer, so it is one of several as good."
+    return f"By the estimates, {count:,} rivals are {level} this answer: others may do as well."
 
 
 def more_needed(account: Account, answer: Answer, middle: float, low: float, high: float) -> str:

@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 import cpe_opt as cpe
-from cpe_opt.report import layout
+from cpe_opt.report.graph import place_nodes
 from tests.report.runs import AWKWARD, MINUTES, ROADS, assignment, run, unstarted
 
 
@@ -119,7 +119,7 @@ def test_a_graph_puts_the_chosen_edges_between_their_nodes_and_parts_parallel_on
 def test_the_layout_unfolds_a_lattice_from_left_to_right(side):
     node = np.arange(side * side).reshape(side, side)
     ends = np.vstack([np.column_stack([n[:-1].ravel(), n[1:].ravel()]) for n in (node, node.T)])
-    points = layout.place_nodes(ends, np.zeros(len(ends), bool), (0, node.size - 1))
+    points = place_nodes(ends, np.zeros(len(ends), bool), (0, node.size - 1))
     true = np.indices(node.shape).reshape(2, -1).T
     a, b = np.random.default_rng(0).integers(node.size, size=(2, 500))
     assert np.corrcoef(np.hypot(*(points[a] - points[b]).T), np.hypot(*(true[a] - true[b]).T))[0, 1] > 0.95
@@ -130,7 +130,7 @@ def test_a_tree_in_a_complete_graph_does_not_cross_itself():
     ends = np.array(list(combinations(range(12), 2)))
     sets = cpe.SpanningTree(ends.tolist())
     tree = sets.maximize(np.random.default_rng(0).random(len(ends)), np.full(len(ends), -1, np.int8))
-    angle = np.arctan2(*layout.place_nodes(ends, tree, None).T)
+    angle = np.arctan2(*place_nodes(ends, tree, None).T)
     chords = np.sort(angle[ends[tree]], axis=1)
     assert not any(a < c < b < d for (a, b), (c, d) in product(chords, chords))
 

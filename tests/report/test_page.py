@@ -23,7 +23,8 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
         self.attributes += attributes
-        self._in_table |= tag == "tbody"
+        if tag == "tbody":  # the rivals' table comes before that of the arms
+            self._in_table, self.rivals, self.rows = True, self.rows, []
         if tag == "tr" and self._in_table:
             self.rows.append([])
         if tag == "td":
@@ -50,7 +51,7 @@ def test_the_page_has_the_verdict_the_assumptions_and_every_arm(report):
     result = run(assignment(), [3, 1, 9, 1, 4, 9], goal="min")
     page = report(result)
     assert all(map(page.says, [result.verdict, *result.assumptions, "lowest total"]))
-    assert page.tags.count("svg") == 4
+    assert page.tags.count("svg") == 5
 
     rows = {row[0]: row[1:] for row in page.rows}
     assert set(list(rows)[:2]) == {"a · y", "b · x"}
@@ -67,7 +68,7 @@ def test_a_path_is_listed_from_its_source_with_what_it_takes_of_a_limit(report):
     page = report(run(sets, MINUTES, goal="min"))
     assert [text for text in page.texts if text in ROADS][:3] == ["first", "middle", "last"]
     assert page.says("6 of at most 7")
-    assert page.tags.count("svg") == 4
+    assert page.tags.count("svg") == 5
 
 
 @pytest.mark.filterwarnings("error")

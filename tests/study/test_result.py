@@ -1,16 +1,14 @@
 import json
 import math
 import pickle
+from itertools import product
 from dataclasses import FrozenInstanceError
 
 import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.evidence.intervals import intervals
-from cpe_opt.evidence.tally import Tally
-from cpe_opt.study import planning
-from tests.study.support import PAIR, SETS, TIED, coin, explore, fair, finish, step, study
+from tests.study.support import MEANS, PAIR, SETS, coin, explore, fair, finish, step, study
 
 
 def test_a_result_is_a_frozen_snapshot():
@@ -25,12 +23,11 @@ def test_a_result_is_a_frozen_snapshot():
         early.certified = True
 
 
-def test_looking_does_not_change_the_run(monkeypatch):
-    monkeypatch.setattr(planning, "_PLAYS", 1)
+def test_looking_does_not_change_the_run():
     running = study()
     step(running, 20)
-    running.plan([0.2])
-    assert running.run(coin, callback=lambda result: result.to_dataframe() is None) == explore()
+    running.plan([0.2], seconds=0.05)
+    assert running.run(coin, callback=lambda result: result.rivals() is None) == explore()
 
 
 def test_the_printed_form_gives_the_verdict_first_and_what_it_assumes():
@@ -72,43 +69,103 @@ def test_max_loss_holds_when_a_budget_cuts_the_run():
         assert means.max() - means[result.best[0]] <= result.max_loss <= 1 + 1e-12
 
 
-@pytest.mark.parametrize("noise", [cpe.Bounded(0, 1), cpe.SubGaussian(1), cpe.Normal()])
-def test_intervals_hold_together_at_all_times(noise):
-    """Each arm is a run here, with a chance of 0.2 to miss. Intervals a quarter as wide miss more often."""
-    runs, rng = 400, np.random.default_rng(0)
-    arms, tally, model = np.arange(runs), Tally(runs), noise.for_arms(range(runs))
-    missed, missed_if_narrow = np.zeros(runs, bool), np.zeros(runs, bool)
-    for _ in range(60):
-        values = 1.0 * (rng.random(runs) < 0.5) if model.values else rng.normal(0.5, 1, runs)
-        tally.add(arms, np.ones(runs, np.int64), values)
-        bounds = intervals(tally, model, 0.2 * runs, None)
-        missed |= (bounds.low > 0.5) | (bounds.high < 0.5)
-        missed_if_narrow |= np.abs(tally.means - 0.5) > (bounds.high - bounds.low) / 8
-    assert missed.mean() < 0.2 < missed_if_narrow.mean()
+def exactly(sets, means, goal="max", **settings):
+    """A study in which each arm always gives its mean."""
+    mean = dict(zip(sets.arms, means, strict=True))
+    return cpe.explore(sets, lambda trial: mean[trial.arm], goal=goal, seed=0, **settings)
 
 
-def test_the_plan_matches_what_runs_go_on_to_take(monkeypatch):
-    monkeypatch.setattr(planning, "_PLAYS", 3)
-    ratios = []
-    for seed in range(8):
-        means = np.random.default_rng(seed).uniform(0.4, 0.6, 8)
+@pytest.mark.parametrize("goal", ["max", "min"])
+@pytest.mark.parametrize(
+    ("sets", "feasible"),
+    [
+        (cpe.TopK(range(6), 2), lambda v: sum(v) == 2),
+        (cpe.Subset(range(6)).plus([-0.5, -0.5, -0.2, -0.9, 0, -0.4]), lambda v: True),
+        (cpe.Assignment(list(product("ab", "xyz"))), lambda v: sum(v[:3]) == sum(v[3:]) == 1 and v[:3] != v[3:]),
+        (cpe.TopK(range(6), 2).limit(dict(enumerate([1, 2, 3, 4, 5, 6])), at_most=6), None),
+    ],
+    ids=["top-k", "subset", "assignment", "limited"],
+)
+def test_each_gap_is_that_of_the_best_set_that_differs_on_the_arm(sets, feasible, goal):
+    feasible = feasible or (lambda v: sum(v) == 2 and np.dot(v, range(1, 7)) <= 6)
+    means = np.random.default_rng(0).random(6)
+    result = exactly(sets, means, goal, budget=60, algorithm="uniform")
+    every = np.array([v for v in product((0, 1), repeat=6) if feasible(v)])
+    totals = result.settings.sign * every @ (means + (0 if sets.amounts is None else sets.amounts))
+    best = every[totals.argmax()]
+    expected = {
+        arm: ("drop" if best[i] else "add", pytest.approx(totals.max() - totals[differ].max()))
+        for i, arm in enumerate(sets.arms)
+        if (differ := every[:, i] != best[i]).any() and (isinstance(sets, cpe.Subset) or not best[i])
+    }
+    rivals = result.rivals()
+    assert {row.arm: (row.change, row.gap) for row in rivals.itertuples()} == expected
+    assert rivals["gap"].is_monotonic_increasing and "max_loss" not in rivals
+    assert list(result.to_dataframe()["estimate"]) == pytest.approx(means)
 
-        def measure(trial, means=means):
-            return trial.rng.random(trial.n) < means[trial.arm]
 
-        early = explore(measure, cpe.TopK(range(8), 3), seed=seed, budget=600, batched=True, price=2)
-        plan = early.study.plan([0.03, 0.3, 5])
-        assert list(plan["tolerance"]) == [5, 0.3, 0.03] and plan["more_samples"].is_monotonic_increasing
-        assert plan["more_samples"].iloc[0] == 0 and list(plan["more_cost"]) == list(2 * plan["more_samples"])
-        early.study.update(budget=math.inf, tolerance=0.03)
-        ratios.append(plan["more_samples"].iloc[-1] / (early.study.run(measure).samples - early.samples))
-    assert 1 / 2.5 < np.exp(np.mean(np.log(ratios))) < 2.5
+def test_rivals_are_sorted_by_what_is_proven_and_stay_as_they_were():
+    means = {"a": 0.8, "b": 0.79, "c": 0.1}
+
+    def measure(trial):
+        return 1.0 * (trial.rng.random(trial.n) < means[trial.arm])
+
+    early, twin = (explore(measure, cpe.TopK(list(means), 1), budget=600, batched=True) for _ in range(2))
+    expected = twin.rivals()
+    early.study.update(budget=math.inf, tolerance=0.05)
+    late = early.study.run(measure)
+    assert early.rivals().equals(expected) and pickle.loads(pickle.dumps(early)).rivals().equals(expected)
+
+    assert list(expected["status"]) == ["in the running", "ruled out"] and expected["arm"][1] == "c"
+    assert expected["max_loss"][0] == pytest.approx(early.max_loss, rel=0.05)
+    assert early.contenders == tuple({"a", "b"} - set(early.best)) and late.contenders == ()
+    assert "(in the running)" in str(early) and "in the running" in early._repr_html_()
+    assert early.to_dict()["rivals"] == expected.to_dict("records")
 
 
-def test_a_plan_before_any_data_assumes_a_tie(monkeypatch):
-    monkeypatch.setattr(planning, "_PLAYS", 1)
-    monkeypatch.setattr(planning, "_VALUES_PER_PLAY", 5000)
-    plan = study(**TIED).plan().set_index("tolerance")["more_samples"]
-    assert plan[0] == math.inf and plan[0.02] == pytest.approx(4 * plan[0.05] * 25 / 16, rel=0.05)
-    with pytest.raises(cpe.Error, match="delta"):
-        cpe.Study(SETS, goal="max", budget=5).plan()
+def test_many_ties_are_named():
+    sets = cpe.TopK(range(9), 2)
+    tied = exactly(sets, [0.7] * 6 + [0.1] * 3, budget=90, algorithm="uniform")
+    assert tied.ties == 4 and "4 rivals are level" in str(tied)
+    assert "Ties" not in str(exactly(sets, np.arange(9.0), budget=90, algorithm="uniform"))
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_the_guess_and_the_table_use_history_that_no_round_has_reached(paired):
+    history = {"a": dict.fromkeys(range(50), 0), "b": dict.fromkeys(range(100), 1)}
+    for seed in range(20):
+        result = study(PAIR, items=range(100), history=history, seed=seed, paired=paired).result()
+        table = result.to_dataframe()
+        assert result.best == ("b",) and list(table["samples"]) == [50, 100]
+        assert list(table["estimate"]) == [0, 1] and table["high"][0] <= 0.5 and table["low"][1] == 1
+
+
+def test_paired_gaps_are_taken_on_shared_items():
+    """Items differ far more than arms do, and b has only the easier ones, so its plain mean flatters it."""
+    ease = np.linspace(0.1, 0.9, 200)
+    history = {"a": dict(enumerate(ease)), "b": {item: ease[item] - 0.05 for item in range(100, 200)}}
+    result = study(PAIR, items=range(200), history=history, paired=True).result()
+    assert result.to_dataframe()["mean"].argmax() == 1
+    assert result.best == ("a",) and result.rivals()["gap"][0] == pytest.approx(0.05, abs=0.01)
+
+
+def test_a_study_says_what_it_waits_for():
+    waiting = study()
+    assert "waits for more trials to be asked for" in waiting.result().verdict
+    waiting.ask(2)
+    assert "waits for the values of 2 pending trials" in waiting.result().verdict
+
+
+def test_the_verdict_says_if_no_arm_ever_varied():
+    assert "No arm ever varied" in explore(lambda trial: MEANS[trial.arm]).verdict
+    assert "varied" not in explore().verdict
+
+
+def test_the_verdict_counts_failures():
+    def measure(trial):
+        if trial.id in (20, 30):
+            raise OSError
+        return coin(trial)
+
+    result = explore(measure, on_failure=0)
+    assert result.certified and "2 failed trials" in result.verdict
