@@ -96,7 +96,7 @@ def _rivals(view: View) -> str:
     if view.certifies:
         note += (
             " Its line ends at the most that it can be ahead, if it is the best set. "
-"A certificate needs all within the tolerance."
+            "A certificate needs all within the tolerance."
         )
 
     def cells(rival: Rival) -> Iterator[str]:
@@ -104,7 +104,9 @@ def _rivals(view: View) -> str:
         yield str(rival.status) * view.certifies
         yield "" if np.isnan(rival.gap) else _signed(f"{rival.gap:.3g}")
         if view.certifies:
-            yield "" if rival.status == Status.RULED_OUT else _signed(f"≤ {wording.rounded_up(rival.bound):g}")
+            yield (
+                "" if rival.status == Status.RULED_OUT else _signed(f"≤ {wording.rounded_up(rival.bound):g}")
+            )
 
     heads = ["Rival", "Status" * view.certifies, "Behind", *["If best, ahead"] * view.certifies]
     about = f"The closest {len(shown)} of {len(statuses):,} rivals" if len(statuses) > len(shown) else ""

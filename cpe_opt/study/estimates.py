@@ -15,6 +15,7 @@ from cpe_opt.study.snapshot import Account, Snapshot, Values
 from cpe_solvers.arrays import Integers, Mask, Vector
 
 _PLAINLY = 3  # standard errors
+_LEAST_OWN_SHARE, _MOST_STEPS = 1e-3, 40
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Estimates:
         tally = _with_values(unbroken, unread, ~follows & typical)
         means = tally.means
         if algorithm.task.paired and (missing.any() or np.ptp(tally.counts) or not follows.all()):
-            means = _paired_means(algorithm, unread.where(typical), tally.counts)
+            means = _paired_means(algorithm, unread.where(typical))
         means = _filled_in(means, tally.counts > 0, noise.means if noise else None)
         if sizes is not None and noise is not None and noise.values is not None:
             certain = certain_means(everything, noise.values, sizes)
@@ -87,14 +88,46 @@ def _with_values(tally: Tally, values: Values, taken: Mask) -> Tally:
     return tally
 
 
-def _paired_means(algorithm: Algorithm, unread: Values, counts: Integers) -> Vector:
-    """The algorithm's means, joined by the unread values less what their replicates add to all arms."""
-    size, counts = len(counts), np.maximum(counts, 1)
-    totals = algorithm.tally.counts * algorithm.estimates() + np.bincount(unread.arms, unread.values, size)
-    pooled: Vector = totals / counts
-    _, replicate, arms_on_it = np.unique(unread.positions, return_inverse=True, return_counts=True)
-    effects = np.bincount(replicate, unread.values - pooled[unread.arms]) / arms_on_it
-    return pooled - np.bincount(unread.arms, effects[replicate], size) / counts
+def _paired_means(algorithm: Algorithm, unread: Values) -> Vector:
+    """Least squares for a mean per arm plus a random effect per replicate, so gaps rest on shared ones.
+
+    All that the algorithm has read counts as one replicate, in which each arm weighs as its values do.
+    """
+    if not len(unread.arms):
+        return algorithm.estimates()
+    from scipy.sparse import csr_array, diags_array
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    size, fresh = len(algorithm.tally.counts), slice(len(unread.arms))
+    arms = np.append(unread.arms, np.arange(size))
+    rows = np.append(unread.positions - unread.positions.min() + 1, np.zeros(size, np.int64))
+    values = np.append(unread.values, algorithm.estimates())
+    weights = np.append(np.ones(len(unread.arms)), algorithm.tally.counts)
+    table = csr_array((weights, (rows, arms)))
+    of_row, of_arm = np.maximum(table.sum(axis=1), 1), np.maximum(table.sum(axis=0), 1)
+    pooled: Vector = np.bincount(arms, weights * values) / of_arm
+    residuals = values - pooled[arms]
+    sums = np.bincount(rows, weights * residuals)
+
+    def shifts(own_share: float) -> Vector:
+        """From the pooled means, if this share of a value's variance is not its replicate's."""
+        pull = (1 - own_share) / (own_share + of_row * (1 - own_share))
+        normal = LinearOperator(
+            (size, size), lambda x: of_arm * x - table.T @ (pull * (table @ x)), dtype=float
+        )
+        found, _ = cg(
+            normal, np.asarray(table.T @ (-pull * sums)), M=diags_array(1 / of_arm), maxiter=_MOST_STEPS
+        )
+        return np.asarray(found, float)
+
+    freedom = (of_row[1:] - 1).sum()
+    if not freedom or not (variance := residuals[fresh].var()):
+        return pooled
+    left = (residuals - shifts(_LEAST_OWN_SHARE)[arms])[fresh]
+    effects = np.bincount(rows[fresh], left) / of_row
+    own_variance = ((left - effects[rows[fresh]]) ** 2).sum() / freedom
+    shift = shifts(float(np.clip(own_variance / variance, _LEAST_OWN_SHARE, 1)))
+    return pooled + shift - float(np.average(shift, weights=of_arm))
 
 
 def _filled_in(means: Vector, measured: Mask, bounds: Range | None) -> Vector:

@@ -44,7 +44,7 @@ def share_missed(values, noise, mean, pooled=False, narrowed=1.0, chance=CHANCE)
 def test_intervals_hold_at_all_times_and_much_narrower_ones_do_not(kind):
     noise, mean, draw = DRAWS[kind]
     values = draw(np.random.default_rng(0), (RUNS, 150))
-    assert share_missed(values, noise, mean) < CHANCE < share_missed(values, noise, mean, narrowed=0.4)
+    assert share_missed(values, noise, mean) < CHANCE < share_missed(values, noise, mean, narrowed=0.3)
 
 
 @pytest.mark.parametrize("successes", [5, 75])

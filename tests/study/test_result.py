@@ -1,8 +1,8 @@
 import json
 import math
 import pickle
-from itertools import product
 from dataclasses import FrozenInstanceError
+from itertools import product
 
 import numpy as np
 import pytest
@@ -81,7 +81,10 @@ def exactly(sets, means, goal="max", **settings):
     [
         (cpe.TopK(range(6), 2), lambda v: sum(v) == 2),
         (cpe.Subset(range(6)).plus([-0.5, -0.5, -0.2, -0.9, 0, -0.4]), lambda v: True),
-        (cpe.Assignment(list(product("ab", "xyz"))), lambda v: sum(v[:3]) == sum(v[3:]) == 1 and v[:3] != v[3:]),
+        (
+            cpe.Assignment(list(product("ab", "xyz"))),
+            lambda v: sum(v[:3]) == sum(v[3:]) == 1 and v[:3] != v[3:],
+        ),
         (cpe.TopK(range(6), 2).limit(dict(enumerate([1, 2, 3, 4, 5, 6])), at_most=6), None),
     ],
     ids=["top-k", "subset", "assignment", "limited"],
