@@ -1,15 +1,19 @@
 """Problems with known means: fixed synthetic ones, fresh random ones, and recorded data from a folder."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations, pairwise, product
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import comb, expit, logit
 
 import cpe_opt as cpe
+from benchmarks.peers.independent import Discrete, Gaussian
+
+DELTA = 0.05
 
 
 @dataclass
@@ -20,13 +24,14 @@ class Problem:
     noise: object
     tolerance: float = 0.0
     goal: str = "max"
+    law: Gaussian | Discrete | None = None  # the same arms, as the peers draw them
 
     def measure(self, seed):
         rng, index = np.random.default_rng(seed), {arm: i for i, arm in enumerate(self.sets.arms)}
         return lambda trial: self.draw(rng, index[trial.arm], trial.n)
 
     def explore(self, seed, **settings):
-        usual = {"noise": self.noise, "delta": 0.05, "tolerance": self.tolerance, "budget": 10**9}
+        usual = {"noise": self.noise, "delta": DELTA, "tolerance": self.tolerance, "budget": 10**9}
         return cpe.explore(
             self.sets,
             self.measure(seed),
@@ -63,15 +68,25 @@ def coins(sets, chances, tolerance=0.0):
     )
 
 
-def delays(sets, means, tolerance, cutoff=100):
-    """Exponential waits, cut off far above their means."""
-    return Problem(
-        sets,
-        means * -np.expm1(-cutoff / means),
-        lambda rng, arm, n: np.minimum(rng.exponential(means[arm], n), cutoff),
-        cpe.Bounded(0, cutoff),
-        tolerance,
-        "min",
+def ranked(law, k, tolerance=0.0):
+    """The best `k` arms of a law that the peers can run too."""
+    sets = cpe.TopK(range(len(law.means)), k)
+    if isinstance(law, Gaussian):
+        return replace(gaussian(sets, law.means, tolerance), law=law)
+    steps = law.chances.cumsum(axis=1)[:, :-1]
+
+    def draw(rng, arm, n):
+        return law.points[steps[arm].searchsorted(rng.random(n))]
+
+    return Problem(sets, law.means, draw, cpe.Bounded(0, 1), tolerance, law=law)
+
+
+def binomial(points, chances):
+    """Each arm takes the point whose index is binomial with its chance. Two points make a coin."""
+    last, chances = len(points) - 1, np.array(chances)[:, None]
+    index = np.arange(last + 1)
+    return Discrete(
+        np.array(points, float), comb(last, index) * chances**index * (1 - chances) ** (last - index)
     )
 
 
@@ -101,8 +116,8 @@ def groups(sizes):
     return cpe.PerGroup({group: [(group, i) for i in range(size)] for group, size in enumerate(sizes)})
 
 
-def _ranked(means, k):
-    return gaussian(cpe.TopK(range(len(means)), k), np.random.default_rng(0).permutation(means))
+def _shuffled(means, k, tolerance=0.0):
+    return ranked(Gaussian(np.random.default_rng(0).permutation(means)), k, tolerance)
 
 
 def _matching(size, diagonal, next_to_it=0.0):
@@ -131,58 +146,75 @@ def _two_blocks():
     return gaussian(sets, lambda cell: blocks.get((cell[0] // 2, cell[1] // 2), 0))
 
 
-FIXED = {
-    "best-of-10": lambda: _ranked(np.linspace(0.9, 0, 10), 1),
-    "top-5-of-20": lambda: _ranked(np.linspace(1, 0, 20), 5),
-    "top-10-of-100": lambda: _ranked(np.repeat([0.5, 0], [10, 90]), 10),
+RANKED = {
+    "two-arms": lambda: _shuffled([0.2, 0], 1),
+    "two-coins": lambda: ranked(binomial([0, 1], [0.05, 0.06]), 1),
+    "five-arms": lambda: _shuffled([1, 0.85, 0.8, 0.7, 0.65], 1),
+    "best-of-10": lambda: _shuffled(np.linspace(0.9, 0, 10), 1),
+    "one-of-100": lambda: _shuffled([0.2] + [0] * 99, 1),
+    "one-of-100-tolerant": lambda: _shuffled([0.2] + [0] * 99, 1, 0.199),
+    "best-of-2000": lambda: _shuffled(np.random.default_rng(5).normal(0, 0.25, 2000), 1, 0.2),
+    "top-5-of-20": lambda: _shuffled(np.linspace(1, 0, 20), 5),
+    "top-10-of-100": lambda: _shuffled(np.repeat([0.5, 0], [10, 90]), 10),
+}
+STRUCTURED = {
     "matching-5": lambda: _matching(5, 0.5),
     "matching-10": lambda: _matching(10, 0.5),
     "matching-14-long": lambda: _matching(14, 1.0, 0.85),
     "path-208-long": _two_corridors,
     "biclique-8": _two_blocks,
 }
+FIXED = RANKED | STRUCTURED
+
+# The last word of a fresh problem's name is the most arms that it may have.
+FEWEST_ARMS = {2: 2, 6: 3, 30: 7, 200: 31, 1000: 201, 5000: 2000}
+FRESH = [
+    f"{values}-{aim}-{most}"
+    for most, values, aim in product(
+        FEWEST_ARMS, ("gaussian", "coins", "skewed"), ("exact", "tolerant", "close")
+    )
+]
+SKEWED_POINTS = [0, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
 
 
-def _knapsack(rng):
-    sets = groups([4] * 5)
-    return sets.limit({arm: int(rng.integers(1, 10)) for arm in sets.arms}, at_most=25)
+def fresh(name):
+    """A random best-arm or top-k problem of `FRESH`. Any ending, as in "coins-exact-30-b", gives another.
 
+    An "exact" one has a gap after the k-th arm, and a "tolerant" one need not have. In a "close" one, up to
+    four rivals nearly tie with the k-th arm, and half have a tolerance that covers them.
+    """
+    values, aim, most = name.split("-")[:3]
+    rng = np.random.default_rng(list(name.encode()))
 
-SHAPES = {
-    "best": lambda rng: cpe.TopK(range(rng.integers(2, 40)), 1),
-    "top-k": lambda rng: cpe.TopK(range(rng.integers(15, 120)), int(rng.integers(2, 12))),
-    "groups": lambda rng: groups(rng.integers(2, 14, rng.integers(2, 9))),
-    "assignment": lambda rng: grid(rows := rng.integers(3, 9), rows + rng.integers(0, 6)),
-    "tree": lambda rng: cpe.SpanningTree(list(combinations(range(rng.integers(5, 11)), 2))),
-    "path": lambda rng: layered_paths(rng.integers(3, 9), rng.integers(2, 5)),
-    "biclique": lambda rng: cpe.Biclique(range(rng.integers(4, 8)), range(rng.integers(4, 8)), (2, 2)),
-    "knapsack": _knapsack,
-}
+    def log_uniform(low, high):
+        return np.exp(rng.uniform(np.log(low), np.log(high)))
 
-
-def _separated(rng, sets, make):
-    """Redraw until the best set leads by enough that an exact answer takes under a million samples or so."""
-    while True:
-        means = make(rng)
-        if sets.margins(means, np.full(len(means), -1, np.int8)).loss.min() > 0.03:
-            return means
-
-
-VALUES = {
-    "exact": lambda rng, sets, k: gaussian(sets, _separated(rng, sets, lambda rng: rng.normal(0, 0.7, k))),
-    "tolerance": lambda rng, sets, k: gaussian(sets, rng.random(k), 0.1),
-    "uneven spreads": lambda rng, sets, k: gaussian(sets, rng.random(k), 0.1, np.exp(rng.uniform(-2, 1, k))),
-    "coins": lambda rng, sets, k: coins(sets, rng.uniform(0.3, 0.8, k), 0.04),
-    "rare events": lambda rng, sets, k: coins(sets, rng.uniform(0.001, 0.03, k), 0.004),
-    "delays": lambda rng, sets, k: delays(sets, rng.uniform(1, 6, k), 0.4),
-}
-
-
-def fresh(shape, values, seed):
-    """A random problem of one of `SHAPES`, with one of the kinds of `VALUES`."""
-    rng = np.random.default_rng([seed, *shape.encode(), *values.encode()])
-    sets = SHAPES[shape](rng)
-    return VALUES[values](rng, sets, len(sets.arms))
+    arms = int(log_uniform(FEWEST_ARMS[int(most)], int(most) + 1))
+    k = 1 if arms < 4 or rng.random() < 0.5 else int(log_uniform(2, min(arms // 2, 30) + 1))
+    # Scores are in standard deviations. Many arms get wider gaps, which keeps the runs short.
+    gap = log_uniform(0.1, 0.35) * (arms / 2) ** 0.08
+    layouts = [rng.normal(0, 2 * gap, arms), rng.uniform(0, 6 * gap, arms), rng.normal(0, 0.1 * gap, arms)]
+    scores = -np.sort(-layouts[rng.integers(len(layouts))])
+    scores -= scores[k - 1]
+    tolerance = 0.0
+    if aim == "tolerant":
+        tolerance = gap * k * rng.uniform(0.5, 1)
+        scores[k:] -= gap * rng.integers(2)
+    else:
+        scores[k:] -= gap + scores[k]
+    if aim == "close":
+        near = scores[k : k + rng.integers(1, 5)]
+        near[:] = -gap * rng.uniform(0.15, 0.3, len(near))
+        tolerance = gap * k / 2 * rng.integers(2)
+    scores = rng.permutation(scores)
+    if values == "gaussian":
+        return ranked(Gaussian(scores), k, tolerance)
+    points, chance = (
+        ([0, 1], log_uniform(0.03, 0.9)) if values == "coins" else (SKEWED_POINTS, rng.uniform(0.2, 0.5))
+    )
+    spread = ((len(points) - 1) * chance * (1 - chance)) ** 0.5
+    law = binomial(points, expit(logit(chance) + scores / spread))
+    return ranked(law, k, tolerance * binomial(points, [chance]).variances[0] ** 0.5)
 
 
 def _edges(arms, first, second):

@@ -1,174 +1,144 @@
-"""Samples to a certificate under default settings, beside CLUCB and uniform sampling."""
+"""Samples to a certificate on independent arms, under default settings and beside the peers."""
 
 from functools import partial
-from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import LinearConstraint
 
-import cpe_opt as cpe
 from benchmarks import problems
-from benchmarks.harness import DOCS, Benchmark, command_line, markdown_table
+from benchmarks.comparison import failures, main, our_runs, summary, typical
+from benchmarks.peers import independent
 
-PAGE = DOCS / "performance.md"
-BASELINES = ("clucb", "uniform")
-# A baseline is stopped at this multiple of the race's samples, and charged just that.
+PROVEN = {"LUCB++": independent.lucb, "Race": independent.race}
+# CLUCB is stopped at this multiple of our samples.
 PATIENCE = 20
-ITEM_TABLES = [("model-scores", 1, "max", 1), ("model-scores", 3, "max", 1), ("solver-scores", 1, "min", 600)]
 
 
-def run(problem, seeds, **settings):
-    results = [problem.explore(seed, **settings) for seed in seeds]
-    samples = [result.samples for result in results]
+def peer_runs(peer, problem, scale, runs, seed, patience=np.inf):
+    law, k = problem.law, problem.sets.k
+    outcome = peer(law, k, problem.tolerance, problems.DELTA, scale, runs, seed, patience)
+    if outcome is None:
+        return {"samples": np.inf}
+    losses = np.sort(law.means)[-k:].sum() - law.means[outcome[1]].sum(axis=1)
+    return summary(outcome[0], losses > problem.tolerance + 1e-9) | {"scale": scale}
+
+
+def tuned(peer, problem, runs):
+    """Shrink or widen the mixture while that helps on this very problem, then measure on new seeds."""
+    law, k = problem.law, problem.sets.k
+    boundary = np.argsort(-law.means)[k - 1 : k + 1]
+    gap = -np.diff(law.means[boundary])[0] + problem.tolerance / k
+    scale = min(gap / law.variances[boundary].mean(), law.largest_stake)
+    trial = partial(peer_runs, peer, problem, runs=max(runs // 2, 2), seed=0)
+    least = trial(scale, patience=1e10)["samples"]
+    for factor in (0.6, 1 / 0.6):
+        while (samples := trial(scale * factor, patience=least)["samples"]) < least:
+            scale, least = scale * factor, samples
+    return peer_runs(peer, problem, scale, runs, seed=1)
+
+
+def peer_run_count(bench, problem):
+    return 2 if bench.quick else int(np.clip(4000 // len(problem.means), 6, 1000))
+
+
+def proven_peers(bench, name, problem):
+    runs = peer_run_count(bench, problem)
     return {
-        "samples": np.mean(samples),
-        "error": np.std(samples) / len(samples) ** 0.5,
-        "wrong": sum(r.certified and problem.loss(r.best) > problem.tolerance + 1e-9 for r in results),
-        "cut": sum(not result.certified for result in results),
+        peer: bench.peer({"problem": name, "peer": peer}, partial(tuned, method, problem, runs))
+        for peer, method in PROVEN.items()
     }
 
 
-def with_baselines(bench, key, problem, runs, baseline_runs):
-    """The race's row, and each baseline's samples as a multiple of its own."""
-    row = bench.run(key | {"algorithm": "race"}, partial(run, problem, range(runs)))
-    for name in BASELINES:
-        job = partial(
-            run, problem, range(baseline_runs), algorithm=name, budget=int(PATIENCE * row["samples"])
-        )
-        other = bench.run(key | {"algorithm": name}, job)
-        row = row | {name: other["samples"] / row["samples"], f"{name} cut": other["cut"]}
-    return row
+def usual_runs(problem):
+    """The fewer the arms, the more one run's samples vary."""
+    return int(np.clip(250 / len(problem.means) ** 0.6, 4, 150))
 
 
-def named_table(bench, builders, runs):
+def fixed(bench):
     table = []
-    for name, build in builders.items():
-        problem = build()
-        row = with_baselines(bench, {"problem": name}, problem, runs, max(runs // 10, 1))
+    for name in bench.chosen(problems.RANKED):
+        problem = problems.RANKED[name]()
+        peers, runs = proven_peers(bench, name, problem), bench.runs(2 * usual_runs(problem))
+        job = partial(peer_runs, independent.top_two, problem, 0.3, peer_run_count(bench, problem), seed=1)
+        unproven = bench.peer({"problem": name, "peer": "Top two"}, job)
+        ours = bench.ours({"problem": name}, partial(our_runs, problem, range(runs)))
+        table.append(
+            {"Problem": name, "Ours": ours["samples"], "±": ours["error"], "Wrong": failures(ours)}
+            | {peer: row["samples"] for peer, row in peers.items()}
+            | {"Ratio": ours["samples"] / min(row["samples"] for row in peers.values())}
+            | {"Top two, unproven": unproven["samples"]}
+        )
+    bench.publish(table, {"±": ",.0f", "Ratio": ".2f"})
+
+
+def settled_runs(problem, runs, peer_samples):
+    """Our row. Where we may be behind, it is from new and more runs, so that the worst case is not luck."""
+    row = our_runs(problem, range(runs))
+    behind = row["samples"] + row["error"] > 1.1 * peer_samples
+    return our_runs(problem, range(runs, 4 * runs)) if behind else row
+
+
+def fresh(bench):
+    rows = []
+    for name in bench.chosen(problems.FRESH):
+        problem = problems.fresh(name)
+        peer, best = min(proven_peers(bench, name, problem).items(), key=lambda item: item[1]["samples"])
+        job = partial(settled_runs, problem, bench.runs(usual_runs(problem)), best["samples"])
+        ours = bench.ours({"problem": name}, job)
+        ratio = ours["samples"] / best["samples"]
+        error = ratio * np.hypot(*(row["error"] / row["samples"] for row in (ours, best)))
+        rows.append(
+            ours
+            | {"Problem": name, "Best": f"{problem.sets.k} of {len(problem.means):,}", "Ratio": ratio}
+            | {"±": error, "Peer": peer, "Its samples": best["samples"], "Ours": ours["samples"]}
+        )
+    frame = pd.DataFrame(rows).sort_values("Ratio", ascending=False)
+    print(
+        frame[["Problem", "Best", "Ours", "Peer", "Its samples", "Ratio", "±"]]
+        .round(2)
+        .to_string(index=False)
+    )
+
+    def line(label, group):
+        worst = group.iloc[0]
+        return {"Problems": label, "Count": len(group), "Wrong": failures(*group.to_dict("records"))} | {
+            "Typical ratio": typical(group["Ratio"]),
+            "Least": group["Ratio"].min(),
+            "Worst": f"{worst['Ratio']:.2f} ± {worst['±']:.2f}",
+            "Worst at": f"{worst['Problem']}: {worst['Best']}",
+        }
+
+    parts = frame["Problem"].str.split("-")
+    groups = [group for facet in (0, 1) for group in frame.groupby(parts.str[facet])]
+    table = [line(*group) for group in [*groups, ("**all**", frame)]]
+    bench.publish(table, {"Typical ratio": ".2f", "Least": ".2f"})
+
+
+def structured(bench):
+    builders = problems.STRUCTURED | (problems.recorded(bench.options.data) if bench.options.data else {})
+    table = []
+    for name in bench.chosen(builders):
+        problem = builders[name]()
+        runs = bench.runs(20 if name in problems.STRUCTURED else 8)
+        ours = bench.ours({"problem": name}, partial(our_runs, problem, range(runs)))
+        job = partial(our_runs, problem, range(2), algorithm="clucb", budget=int(PATIENCE * ours["samples"]))
+        clucb = bench.peer({"problem": name, "peer": "CLUCB"}, job)
         table.append(
             {"Problem": name, "Arms": len(problem.means), "Tolerance": problem.tolerance}
-            | {"Samples": row["samples"], "±": row["error"], "Wrong": f"{row['wrong'] + row['cut']}/{runs}"}
-            | {f"`{b}`": f"{'over ' * bool(row[f'{b} cut'])}{row[b]:.1f}×" for b in BASELINES}
+            | {"Ours": ours["samples"], "±": ours["error"], "Wrong": failures(ours)}
+            | {"CLUCB": f"{'over ' * bool(clucb['cut'])}{clucb['samples']:,.0f}"}
         )
-    return markdown_table(pd.DataFrame(table), {"±": ",.0f"})
+    bench.publish(table, {"±": ",.0f"})
 
 
-def fresh_table(bench, shapes, seeds):
-    rows = pd.DataFrame(
-        with_baselines(
-            bench, {"shape": shape, "values": values, "seed": seed}, problems.fresh(shape, values, seed), 2, 2
-        )
-        for shape, values, seed in product(shapes, problems.VALUES, seeds)
-    )
-    table = [
-        {
-            "Values": values,
-            "Problems": len(group),
-            "Wrong": f"{(group.wrong + group.cut).sum()}/{2 * len(group)}",
-        }
-        | {f"`{name}`, typical": np.exp(np.log(group[name]).mean()) for name in BASELINES}
-        | {f"`{name}`, least": group[name].min() for name in BASELINES}
-        for values, group in rows.groupby("values", sort=False)
-    ]
-    return markdown_table(pd.DataFrame(table))
-
-
-def restatements(sets):
-    """The same family with its structure hidden."""
-    everywhere = np.full(len(sets.arms), -1, np.int8)
-    forms = {"OracleSet": cpe.OracleSet(sets.arms, lambda weights: sets.maximize(weights, everywhere))}
-    if (linear := sets.linear()).is_hull:
-        rows = LinearConstraint(linear.rows.matrix, linear.rows.low, linear.rows.high)
-        forms["BinaryProgram"] = cpe.BinaryProgram(sets.arms, rows)
-    return forms
-
-
-def restated_table(bench, builders, runs):
+def rounds(bench):
     table = []
-    for name, build in builders.items():
-        problem, samples = build(), {}
-        for form, sets in ({"built in": problem.sets} | restatements(problem.sets)).items():
-            problem.sets = sets
-            samples[form] = bench.run({"restated": name, "as": form}, partial(run, problem, range(runs)))[
-                "samples"
-            ]
-        built_in = samples.pop("built in")
-        table.append({"Problem": name} | {f"`{form}`": count / built_in for form, count in samples.items()})
-    return markdown_table(pd.DataFrame(table))
-
-
-def rounds_table(bench, builders, runs):
-    table = []
-    for name, build in builders.items():
-        free = bench.run({"problem": name, "algorithm": "race"}, partial(run, build(), range(runs)))
-        few = bench.run({"problem": name, "rounds": 8}, partial(few_rounds, build(), range(runs)))
-        table.append({"Problem": name, "Rounds": few["taken"], "Samples": few["samples"] / free["samples"]})
-    return markdown_table(pd.DataFrame(table), {"Rounds": ".1f", "Samples": ".1f"})
-
-
-def few_rounds(problem, seeds):
-    results = [problem.explore(seed, rounds=8) for seed in seeds]
-    return {"taken": np.mean([r.rounds for r in results]), "samples": np.mean([r.samples for r in results])}
-
-
-def on_items(scores, k, goal, high, runs=20):
-    """Certify the best `k` columns of a table with a row per item."""
-    columns = {arm: scores[arm].to_numpy() for arm in scores}
-    best = set(scores.mean().sort_values(ascending=goal == "min").index[:k])
-    settings = {"noise": cpe.Bounded(0, high), "delta": 0.05, "items": range(len(scores)), "batched": True}
-    results = [
-        cpe.explore(
-            cpe.TopK(list(columns), k),
-            lambda t: columns[t.arm][list(t.items)],
-            goal=goal,
-            seed=seed,
-            progress=False,
-            **settings,
-        )
-        for seed in range(runs)
-    ]
-    samples = np.mean([result.samples for result in results])
-    wrong = sum(not result.certified or set(result.best) != best for result in results)
-    return {"Evaluations": samples, "Share of the table": samples / scores.size, "Wrong": f"{wrong}/{runs}"}
-
-
-def items_table(bench, data):
-    rows = [
-        bench.run(
-            {"Table": name, "Best": k}, partial(on_items, pd.read_csv(path, index_col="item"), k, goal, high)
-        )
-        for name, k, goal, high in ITEM_TABLES
-        if (path := data / name / "items.csv").exists()
-    ]
-    return markdown_table(
-        pd.DataFrame(rows).drop(columns=["seconds", "timed_out"], errors="ignore"),
-        {"Share of the table": ".1%"},
-    )
-
-
-def main():
-    parser = command_line(__doc__)
-    parser.add_argument("--data", type=Path, help="a folder with the recorded data sets")
-    options = parser.parse_args()
-    bench = Benchmark("samples", options)
-    named, shapes, seeds, runs = problems.FIXED, problems.SHAPES, (100, 101), 50
-    restated = {name: named[name] for name in ("top-5-of-20", "top-10-of-100", "matching-5", "matching-10")}
-    restated |= {
-        f"random {s}": partial(problems.fresh, s, "tolerance", 100) for s in ("groups", "tree", "path")
-    }
-    if options.quick:
-        named = restated = {"matching-5": named["matching-5"]}
-        shapes, seeds, runs = ["best"], (0,), 1
-    bench.publish(PAGE, "fixed", named_table(bench, named, runs))
-    if options.data:
-        bench.publish(PAGE, "recorded", named_table(bench, problems.recorded(options.data), min(runs, 20)))
-        bench.publish(PAGE, "items", items_table(bench, options.data))
-    bench.publish(PAGE, "rounds", rounds_table(bench, named, runs))
-    bench.publish(PAGE, "fresh", fresh_table(bench, shapes, seeds))
-    bench.publish(PAGE, "restated", restated_table(bench, restated, min(runs, 10)))
+    for name in bench.chosen(["matching-10", "biclique-8", "best-of-10", "top-10-of-100"]):
+        job = partial(our_runs, problems.FIXED[name](), range(bench.runs(60 if name == "best-of-10" else 20)))
+        free, few = (bench.ours({"problem": name, "aim": aim}, partial(job, rounds=aim)) for aim in (None, 8))
+        table.append({"Problem": name, "Rounds": few["rounds"], "Samples": few["samples"] / free["samples"]})
+    bench.publish(table, {"Rounds": ".1f", "Samples": ".1f"})
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, {part.__name__: part for part in (fixed, fresh, structured, rounds)})

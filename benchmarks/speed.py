@@ -1,25 +1,18 @@
-"""Time and memory of whole runs: beside a plain CLUCB, at scale, and through each interface."""
+"""Time and memory of whole runs: beside a plain CLUCB, paired beside unpaired, and at scale."""
 
 import resource
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from itertools import combinations
 from math import isqrt
 from multiprocessing import get_context
 from time import process_time
 
 import numpy as np
-import pandas as pd
-from scipy.optimize import LinearConstraint, linear_sum_assignment
+from scipy.optimize import linear_sum_assignment
 
 import cpe_opt as cpe
-from benchmarks import problems
-from benchmarks.harness import DOCS, Benchmark, command_line, markdown_table
-from benchmarks.samples import restatements
-from cpe_opt.algorithms import ALGORITHMS
-from cpe_solvers.registry import SOLVER_NAMES
-
-PAGE = DOCS / "performance.md"
+from benchmarks import problems, replicates
+from benchmarks.comparison import main
 
 
 def plain_clucb(means, oracle, rng, delta=0.05):
@@ -71,127 +64,84 @@ def beside_clucb(name, runs):
     return {"cpe-opt, s": ours / runs, "Plain CLUCB, s": theirs / runs, "Times faster": theirs / ours}
 
 
-def _random_program(arms):
-    rng = np.random.default_rng(0)
-    rows = rng.integers(1, 10, (3, arms))
-    return cpe.BinaryProgram(range(arms), LinearConstraint(rows, ub=rows.sum(axis=1) // 4))
+def measured(bench, key, job):
+    row = key | bench.ours(key, job)
+    return {name: value for name, value in row.items() if name not in ("seconds", "timed_out")}
 
 
-# Each family with about this many arms.
-FAMILIES = {
-    "TopK": lambda arms: cpe.TopK(range(arms), max(arms // 1000, 5)),
-    "PerGroup": lambda arms: problems.groups([10] * (arms // 10)),
-    "Assignment": lambda arms: problems.grid(isqrt(arms), isqrt(arms)),
-    "SpanningTree": lambda arms: cpe.SpanningTree(
-        problems.random_graph(np.random.default_rng(0), max(arms // 10, isqrt(4 * arms)), arms)
-    ),
-    "Path": lambda arms: problems.layered_paths(arms // (w := 10 if arms > 400 else 3) ** 2 + 1, w),
-    "OneBlock": lambda arms: cpe.OneBlock([range(first, first + 5) for first in range(0, arms, 5)]),
-    "Biclique": lambda arms: cpe.Biclique(range(isqrt(arms)), range(isqrt(arms)), (2, 2)),
-    "Explicit": lambda arms: cpe.Explicit([(a, a + 1, b + 1) for a, b in combinations(range(0, arms, 2), 2)]),
-    "Matroid": lambda arms: cpe.Matroid(range(arms), lambda chosen: len(chosen) <= 5),
-    "limit": lambda arms: cpe.TopK(range(arms), 5).limit({a: 1 + a % 9 for a in range(arms)}, at_most=20),
-    "BinaryProgram": _random_program,
-    "OracleSet": lambda arms: restatements(problems.grid(isqrt(arms), isqrt(arms)))["OracleSet"],
-}
+def time(bench):
+    names = bench.chosen(["matching-10", "matching-14-long", "top-10-of-100"])
+    bench.publish([measured(bench, {"Problem": n}, partial(beside_clucb, n, bench.runs(20))) for n in names])
 
 
-def random_problem(family, arms):
+def paired_beside_unpaired(table, runs):
+    table.explore(0)
+    totals = np.zeros((2, 2))
+    for seed in range(runs):
+        for total, paired in zip(totals, (True, False), strict=True):
+            seconds, result = cpu_seconds(partial(table.explore, seed, paired=paired))
+            total += seconds, result.samples
+    paired, unpaired = 1e6 * totals[:, 0] / totals[:, 1]
+    return {"Paired, µs": paired, "Unpaired, µs": unpaired, "Ratio": paired / unpaired} | {
+        "Ratio for a whole run": totals[0, 0] / totals[1, 0]
+    }
+
+
+def sample_time(bench):
+    builders = replicates.SIMULATED | {
+        f"{family} pool": partial(replicates.pool, family, "much", True)
+        for family in ("best-of-300", "tree-30")
+    }
+    jobs = {n: partial(paired_beside_unpaired, builders[n](), bench.runs(4)) for n in bench.chosen(builders)}
+    bench.publish([measured(bench, {"Problem": name}, job) for name, job in jobs.items()])
+
+
+def _standard(sets):
     """Standard Gaussian means and noise, and a tolerance of 0.05 for each arm of the best set."""
-    sets = FAMILIES[family](arms)
     means = np.random.default_rng(0).normal(size=len(sets.arms))
     size = sets.maximize(means, np.full(len(means), -1, np.int8)).sum()
     return problems.gaussian(sets, means, 0.05 * size)
 
 
-def _at_scale(family, arms):
-    random_problem(family, 100).explore(0)
-    problem = random_problem(family, arms)
+def _graph(edges):
+    return problems.random_graph(np.random.default_rng(0), max(edges // 10, isqrt(4 * edges)), edges)
+
+
+# A problem with about so many arms, and the size at which it is measured.
+LARGE = {
+    "TopK": (lambda arms: _standard(cpe.TopK(range(arms), max(arms // 1000, 5))), 100_000),
+    "Assignment": (lambda arms: _standard(problems.grid(isqrt(arms), isqrt(arms))), 10_000),
+    "SpanningTree": (lambda arms: _standard(cpe.SpanningTree(_graph(arms))), 10_000),
+    "Path": (lambda arms: _standard(problems.layered_paths(arms // 100 + 1, 10)), 10_000),
+    "TopK, paired": (lambda arms: replicates.shared_factor(arms, 10, 0.5, rows=2000), 5000),
+}
+
+
+def _at_scale(name, arms):
+    build = LARGE[name][0]
+    build(100).explore(0)
+    problem = build(arms)
     seconds, result = cpu_seconds(partial(problem.explore, 0))
     right = result.certified and problem.loss(result.best) <= problem.tolerance
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     row = {
         "Samples": result.samples,
         "Rounds": result.rounds,
         "Certified and right": "yes" if right else "no",
     }
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return row | {"Seconds": seconds, "ms a round": 1e3 * seconds / result.rounds, "Peak MB": peak}
+    return row | {"Seconds": seconds, "Peak MB": peak}
 
 
-def at_scale(family, arms):
+def at_scale(name, arms):
     """In a process of its own, so that the peak memory is this run's."""
     with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
-        return pool.submit(_at_scale, family, arms).result()
+        return pool.submit(_at_scale, name, arms).result()
 
 
-def ask_and_tell(problem, **settings):
-    study, measure = cpe.Study(problem.sets, goal="max", batched=True, seed=0, **settings), problem.measure(0)
-    while not study.done:
-        for trial in study.ask():
-            study.tell(trial.id, measure(trial))
-    return study.result()
-
-
-def through_both(family, arms, **changes):
-    row = {}
-    for interface in ("explore", "ask and tell"):
-        problem = random_problem(family, arms)
-        noise = cpe.SubGaussian(1, means_within=(-4, 4))
-        settings = {
-            "noise": noise,
-            "delta": 0.05,
-            "tolerance": problem.tolerance,
-            "budget": 300 * arms,
-        } | changes
-        job = partial(problem.explore, 0) if interface == "explore" else partial(ask_and_tell, problem)
-        row[interface] = cpu_seconds(partial(job, **settings))[0]
-    return row
-
-
-def interface_table(bench, sizes):
-    cases = {f"`{family}`": (family, {}) for family in FAMILIES}
-    cases |= {
-        f'`solver="{name}"`': ("Assignment", {"solver": name}) for name in SOLVER_NAMES if name != "auto"
-    }
-    for name in [name for name in ALGORITHMS if name != "race"]:
-        budget_only = (
-            {"delta": None, "tolerance": 0} if name in ("challenger", "csar", "accept-reject") else {}
-        )
-        cases[f'`algorithm="{name}"`'] = ("Assignment", {"algorithm": name} | budget_only)
-    table = []
-    for case, (family, changes) in list(cases.items())[: 2 if bench.quick else None]:
-        cells = {"Case": case}
-        for arms in sizes:
-            try:
-                row = bench.run(
-                    {"case": case, "arms": arms}, partial(through_both, family, arms, **changes), 60
-                )
-                cell = "over 30" if row["timed_out"] else f"{row['explore']:.2f} / {row['ask and tell']:.2f}"
-            except cpe.Error:
-                cell = "refused: too many sets"
-            cells[f"{arms} arms, s"] = cell
-        table.append(cells)
-    return markdown_table(pd.DataFrame(table))
-
-
-def main():
-    options = command_line(__doc__).parse_args()
-    bench = Benchmark("speed", options)
-    names, runs, sizes = ("matching-10", "matching-14-long", "top-10-of-100"), 20, (30, 400)
-    large = {"TopK": 100_000, "Assignment": 10_000, "SpanningTree": 10_000, "Path": 10_000}
-    if options.quick:
-        names, runs, sizes, large = ("matching-5",), 1, (30,), {"TopK": 1000}
-
-    def publish(section, rows):
-        bench.publish(
-            PAGE, section, markdown_table(pd.DataFrame(rows).drop(columns=["seconds", "timed_out"]))
-        )
-
-    publish("time", [bench.run({"Problem": name}, partial(beside_clucb, name, runs)) for name in names])
-    scales = [(family, arms) for family, most in large.items() for arms in (most // 10, most)]
-    publish("scale", [bench.run({"Set": f, "Arms": arms}, partial(at_scale, f, arms)) for f, arms in scales])
-    bench.publish(PAGE, "interfaces", interface_table(bench, sizes))
+def scale(bench):
+    sizes = {name: 1000 if bench.quick else LARGE[name][1] for name in bench.chosen(LARGE)}
+    bench.publish([measured(bench, {"Set": n, "Arms": k}, partial(at_scale, n, k)) for n, k in sizes.items()])
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, {part.__name__: part for part in (time, sample_time, scale)})
