@@ -59,6 +59,36 @@ def test_arms_of_a_group_stay_together():
     assert labels(draw(cpe.report.plot_arms, result).axes[0].yaxis) == list("bacd")
 
 
+@pytest.mark.parametrize("count", [56, 5000])
+def test_among_many_arms_the_chosen_and_their_closest_rivals_have_names(count):
+    means = np.random.default_rng(0).permutation(count)
+    result = run(cpe.TopK(range(count), 3), means, budget=10 * count)
+    named, _, overview, _ = draw(cpe.report.plot_arms, result).axes
+    assert labels(named.yaxis) == [str(arm) for arm in np.argsort(-means)[:20]]
+    assert sum(map(len, marks(overview).values())) == count
+
+
+@pytest.mark.parametrize("goal", ["max", "min"])
+def test_rivals_reach_from_their_estimates_to_their_bounds_beside_the_tolerance(goal):
+    means = np.array([5, 4.9, 4.8, 3]) * (1 if goal == "max" else -1)
+    result = run(cpe.TopK(list("abcd"), 1), means, sigma=1, goal=goal, tolerance=0.1, budget=400)
+    rivals, [axes] = result.rivals(), draw(cpe.report.plot_rivals, result).axes
+    assert labels(axes.yaxis) == list(rivals["arm"]) and marks(axes)["tolerance 0.1"][0][0] == 0.1
+    running = rivals[rivals["status"] == "in the running"]
+    lines = [[[-gap, row], [bound, row]] for row, gap, bound in running[["gap", "max_loss"]].itertuples()]
+    assert len(lines) == 2 and [line.tolist() for line in axes.collections[-1].get_segments()] == lines
+
+
+def test_known_amounts_show_as_a_threshold_or_beside_the_estimates():
+    above = run(cpe.Subset(list("abc")).plus(-1.5))
+    assert marks(draw(cpe.report.plot_arms, above).axes[0])["threshold 1.5"][0][0] == 1.5
+    assert set(labels(draw(cpe.report.plot_rivals, above).axes[0].yaxis)) == {"with a", "with b", "without c"}
+
+    axes = draw(cpe.report.plot_arms, run(cpe.TopK(list("abc"), 1).plus({"a": 5}))).axes[0]
+    assert labels(axes.yaxis) == list("acb")
+    assert marks(axes)["plus its known amount"][0] == pytest.approx([5, 1], abs=0.2)
+
+
 def test_progress_follows_the_trace():
     result = run(cpe.TopK(range(4), 2), [0, 1, 1, 2], sigma=0.5, tolerance=0.3)
     losses, open_arms = draw(cpe.report.plot_progress, result).axes

@@ -63,6 +63,16 @@ def test_the_page_has_the_verdict_the_assumptions_and_every_arm(report):
     assert not rows
 
 
+def test_the_page_tabulates_the_rivals_and_counts_known_amounts(report):
+    result = run(cpe.Subset(list("abc")).plus(-1), [0, 1, 3], sigma=0.3, budget=300)
+    page, closest = report(result), result.rivals().iloc[0]
+    name, status, gap, bound = page.rivals[0]
+    assert (name[-2:], status) == (" b", "in the running")
+    assert float(gap.replace("−", "-")) == pytest.approx(closest["gap"], rel=0.01)
+    assert closest["max_loss"] <= float(bound[1:]) <= 1.01 * closest["max_loss"]
+    assert page.says("with the known amounts") and {row[-1] for row in page.rows} == {"−1"}
+
+
 def test_a_path_is_listed_from_its_source_with_what_it_takes_of_a_limit(report):
     sets = cpe.Path(ROADS, "s", "t").limit(dict.fromkeys(ROADS, 2), at_most=7)
     page = report(run(sets, MINUTES, goal="min"))

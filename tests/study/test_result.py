@@ -3,6 +3,7 @@ import math
 import pickle
 from dataclasses import FrozenInstanceError
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -172,3 +173,12 @@ def test_the_verdict_counts_failures():
 
     result = explore(measure, on_failure=0)
     assert result.certified and "2 failed trials" in result.verdict
+
+
+def test_the_manual_runs_and_names_every_column(capsys):
+    page, names = (Path(__file__).parents[2] / "docs" / "results.md").read_text("utf-8"), {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    result = names["result"]
+    assert "Closest rivals" in capsys.readouterr().out
+    columns = [*result.to_dataframe(), *result.rivals(), *result.study.plan(1)]
+    assert [column for column in columns if f"`{column}`" not in page] == ["tolerance"]
