@@ -1,20 +1,29 @@
-"""The base of all decision sets."""
+"""The base of all decision sets, and any of them under a limit."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from cpe_opt.noise import PerArm
-from cpe_opt.sets import counts
-from cpe_opt.sets.faces import per_face
+from cpe_opt.noise import PerArm, in_arm_order, is_labelled
 from cpe_opt.sets.labels import read_amounts
-from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
-from cpe_solvers.family import Family, Optimum
+from cpe_opt.sets.search import counts
+from cpe_opt.sets.search.decimals import forgiving, read_decimal
+from cpe_opt.sets.search.engine import Engine
+from cpe_opt.sets.search.faces import common_part, per_face
+from cpe_opt.sets.search.knapsack import Knapsack
+from cpe_opt.sets.search.lagrangian import Priced
+from cpe_opt.sets.search.program import Program
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, whole_face
+from cpe_solvers.errors import Error
+from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.linear import LinearDescription, Rows, stack_rows
+from cpe_solvers.rounding import rounding_allowance
+from cpe_solvers.rows import widened
 
 # Faces with at most this many sets are counted exactly. The work grows with its square.
 _COUNTED_SETS = 512
@@ -31,7 +40,7 @@ class Recipe:
     keywords: Mapping[str, Any]
 
 
-class DecisionSet(Family):
+class DecisionSet(Engine):
     """The feasible sets of arms. A subclass needs `arms` and `maximize`."""
 
     # Known amounts that are added to each arm's worth, in the user's units. A study adds them to the values.
@@ -58,9 +67,12 @@ class DecisionSet(Family):
         return counts.least(every_set, found, self._log_neighbour_bound(face))
 
     def limit(self, weights: Mapping[Any, float], *, at_most: float) -> DecisionSet:
-        """The sets whose total weight is at most `at_most`."""
-        from cpe_opt.sets.limited import Limited  # a subclass of this class
+        """The sets whose total weight is at most `at_most`.
 
+        >>> import cpe_opt as cpe
+        >>> cpe.TopK(["a", "b", "c"], 2).limit({"a": 1, "b": 2, "c": 5}, at_most=6)
+        TopK(2 of 3 arms).limit(at_most=6)
+        """
         return Limited(self, weights, at_most)
 
     def plus(self, amounts: PerArm) -> Self:
@@ -76,19 +88,12 @@ class DecisionSet(Family):
         return self._with_amounts(added if self.amounts is None else self.amounts + added)
 
     def for_goal(self, sign: float) -> DecisionSet:
-        """The family as algorithms search it: its known terms count, times `sign`."""
-        return self
+        """The family as one run searches it. `sign` is 1 to maximise and −1 to minimise."""
+        return self.quick()
 
     def quota_groups(self) -> Integers | None:
         """Each arm's group, if the sets are exactly those with a fixed number of arms from each group."""
         return None
-
-    def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
-        return self.thorough().search(weights, fixed)
-
-    def thorough(self) -> DecisionSet:
-        """The same family, with `search` and `margins` working harder to leave no excess."""
-        return self
 
     def recipe(self) -> Recipe | None:
         """None for a set that holds the user's code."""
@@ -152,3 +157,134 @@ class DecisionSet(Family):
         if margins is None:
             return fixed.copy()
         return np.where(np.isinf(margins.loss), margins.chosen, fixed).astype(np.int8)
+
+
+class SearchedSet(DecisionSet):
+    """A family whose answers come from an engine."""
+
+    _engine: Engine
+    # With known terms, the goal that they serve. The engine maximises them, or their negatives.
+    _goal: str | None = None
+
+    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
+        return self._engine.maximize(weights - self._common_part(weights, fixed), fixed)
+
+    def search(self, weights: Vector, fixed: Face) -> Optimum | None:
+        return self._engine.search(weights - self._common_part(weights, fixed), fixed)
+
+    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
+        return self._engine.margins(weights - self._common_part(weights, fixed), fixed)
+
+    def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
+        if part := self._common_part(weights, fixed):
+            floor -= part * ((self.common_size() or 0) - int(np.count_nonzero(fixed == IN)))
+            floor -= rounding_allowance(weights, fixed)
+        return self._engine.refute(weights - part, fixed, floor)
+
+    def known(self, chosen: Mask) -> float:
+        return self._engine.known(chosen)
+
+    def for_goal(self, sign: float) -> DecisionSet:
+        if self._goal is not None and self._goal != (asked := "max" if sign > 0 else "min"):
+            raise Error(
+                f"the goal is {asked!r}, but the model's objective is to {self._goal}imise its known terms. "
+                "Give both the same sense, or take those terms out of the objective"
+            )
+        return self.quick()
+
+    def quick(self) -> Self:
+        return self._with_engine(self._engine.quick())
+
+    def thorough(self) -> Self:
+        return self._with_engine(self._engine.thorough())
+
+    def _with_engine(self, engine: Engine) -> Self:
+        view = copy.copy(self)
+        view._engine = engine
+        return view
+
+    def _common_part(self, weights: Vector, fixed: Face) -> float:
+        return common_part(weights, fixed, self.common_size())
+
+
+class Limited(SearchedSet):
+    """The sets of `parent` whose `weights` total at most `at_most`."""
+
+    def __init__(self, parent: DecisionSet, weights: Mapping[Any, float], at_most: float) -> None:
+        from scipy.sparse import csr_array
+
+        if not isinstance(parent, DecisionSet):
+            raise Error(f"only a decision set can be limited, not a {type(parent).__name__}")
+        self.arms, self.amounts, self.has_known = parent.arms, parent.amounts, parent.has_known
+        self.parent = parent = parent if parent.amounts is None else parent._with_amounts(None)
+        self.weights = _read_weights(weights, parent)
+        self.at_most = read_decimal(at_most, "at_most")
+        costs = np.array(list(self.weights.values()))
+        row = forgiving(Rows(csr_array(costs[None]), np.array([-np.inf]), np.array([self.at_most])))
+        if isinstance(parent, SearchedSet) and isinstance(parent._engine, Program):
+            self._priced = Priced(parent._engine.without_known(), costs, float(row.high[0]))
+            self._engine, self._goal = parent._engine.within(row), parent._goal
+            self._linear = self._engine.linear()
+        elif parent.has_known:
+            raise Error(f"{parent!r} has known terms of its own, so it must keep to the limit itself")
+        else:
+            self._engine = self._priced = Priced(parent, costs, float(row.high[0]))
+            self._linear = (inherited := parent.linear()) and _with_row(inherited, row)
+            if self._linear and (group := parent.quota_groups()) is not None:
+                member = parent.maximize(costs, whole_face(len(costs)))
+                quotas = np.bincount(group, member).astype(np.int64)
+                self._engine = Knapsack(self._priced, group, quotas, Program(self._linear, len(costs)))
+            elif self._linear and not parent.is_matroid:
+                self._engine = Program(self._linear, len(costs))
+        self._require_a_set()
+
+    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
+        sets, source = self._engine.list_sets(fixed, limit), self._priced.parent
+        if sets is None and not isinstance(source, Program):  # a program has just tried all that it can
+            return self._priced.list_sets(fixed, limit)
+        return sets
+
+    def calls_made(self) -> int | None:
+        return self.parent.calls_made() if self._engine is self._priced else None
+
+    def common_size(self) -> int | None:
+        return self.parent.common_size()
+
+    def linear(self) -> LinearDescription | None:
+        return self._linear
+
+    def _recipe(self) -> Recipe | None:
+        parent = self.parent.recipe()
+        return parent and Recipe(
+            "Limited", {"parent": parent, "weights": self.weights, "at_most": self.at_most}
+        )
+
+    def _describe(self) -> str:
+        return f"{self.parent!r}.limit(at_most={self.at_most:.15g})"
+
+    def _log_set_bound(self, fixed: Face) -> Vector:
+        return self.parent.log_set_counts(fixed)
+
+    def _require_a_set(self) -> None:
+        priced, count = self._priced, len(self.arms)
+        if (cheapest := priced.cheapest()) is None:
+            raise Error("the decision set to be limited has no set")
+        if (least := priced.costs @ cheapest.chosen) <= priced.limit:
+            return
+        if (self._engine if cheapest.excess else priced).search(np.zeros(count), whole_face(count)) is None:
+            raise Error(
+                f"no set meets the limit of {self.at_most:.15g}: the lowest total found is {least:.15g}"
+            )
+
+
+def _read_weights(weights: Any, parent: DecisionSet) -> dict[Hashable, float]:
+    """In arm order. Weights of other labels are ignored, so that one price list serves many sets."""
+    if not is_labelled(weights):
+        raise Error(f"weights must be a mapping from arm to number, not a {type(weights).__name__}")
+    given = zip(parent.arms, in_arm_order(weights, parent.arms, "the limit"), strict=True)
+    return {arm: read_decimal(weight, f"the weight of arm {arm!r}") for arm, weight in given}
+
+
+def _with_row(description: LinearDescription, row: Rows) -> LinearDescription:
+    rows = stack_rows([description.rows, widened(row, len(description.low))])
+    return replace(description, rows=rows, is_hull=False)

@@ -7,11 +7,11 @@ from itertools import chain
 
 import numpy as np
 
-from cpe_opt.sets import constraints, counts
 from cpe_opt.sets.base import DecisionSet, Recipe
-from cpe_opt.sets.engines.table import SetTable
-from cpe_opt.sets.faces import per_face
 from cpe_opt.sets.labels import check_size, read_items, read_members
+from cpe_opt.sets.search import constraints, counts
+from cpe_opt.sets.search.faces import per_face
+from cpe_opt.sets.search.table import SetTable
 from cpe_solvers.arrays import OPEN, Face, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins

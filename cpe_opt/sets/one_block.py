@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cpe_opt.sets import constraints, counts
 from cpe_opt.sets.base import DecisionSet, Recipe
-from cpe_opt.sets.faces import per_face
 from cpe_opt.sets.labels import read_arms, read_items, read_members
+from cpe_opt.sets.search import constraints, counts
+from cpe_opt.sets.search.faces import per_face
 from cpe_solvers.arrays import IN, OUT, Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins

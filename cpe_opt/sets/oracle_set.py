@@ -2,34 +2,44 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cpe_opt.sets import counts
 from cpe_opt.sets.base import DecisionSet
-from cpe_opt.sets.engines.branching import level
-from cpe_opt.sets.engines.table import SetTable
-from cpe_opt.sets.faces import per_face
 from cpe_opt.sets.labels import check_size, read_arms
-from cpe_opt.sets.structure import probing
-from cpe_opt.sets.structure.groups import Grouping
+from cpe_opt.sets.search import counts, probing
+from cpe_opt.sets.search.branching import Box, Relaxed, Search
+from cpe_opt.sets.search.faces import common_part, per_face
+from cpe_opt.sets.search.groups import Grouping
+from cpe_opt.sets.search.pool import Pool
+from cpe_opt.sets.search.table import SetTable
 from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.rounding import relative_error
+from cpe_solvers.stopping import checkpoint
 
 MAX_ARMS = 20_000
 MOST_LISTED = 512
+# A quick view lists at most this many sets, and makes this many calls for challengers in each `margins`.
+QUICKLY_LISTED, PROBES = 32, 2
 # An answer is checked against this many earlier ones. It may trail them by this share of the largest weight.
 REMEMBERED, SLOPPINESS = 16, 1e-6
 
 
 class OracleSet(DecisionSet):
-    """Whatever `oracle` can return. It maps one weight per arm, of any sign, to the best set as 0s and 1s."""
+    """Whatever `oracle` can return. It maps one weight per arm, of any sign, to the best set as 0s and 1s.
+
+    >>> import cpe_opt as cpe
+    >>> cpe.OracleSet(["a", "b", "c"], lambda weights: weights.argsort().argsort() > 0).common_size()
+    2
+    """
 
     def __init__(self, arms: Iterable[Hashable], oracle: Callable[[Vector], ArrayLike]) -> None:
         self.arms = read_arms(arms)
@@ -39,6 +49,8 @@ class OracleSet(DecisionSet):
         self.oracle = oracle
         self._earlier = np.empty((0, len(self.arms)))
         self._size: int | None = None
+        self._pool: Pool | None = None  # only a quick view has one
+        self._calls = [0]  # shared with the views
         # Opposite weights show up an oracle that minimises, or that drops signs, before anything is measured.
         for weights in np.random.default_rng(0).uniform(-1, 1, (3, len(self.arms))):
             self._ask(weights, 0.0)
@@ -54,7 +66,7 @@ class OracleSet(DecisionSet):
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
         """The oracle knows no faces, so a fixed arm gets a weight that outweighs all open arms together."""
         is_open, inside = fixed == OPEN, fixed == IN
-        open_weights = np.where(is_open, level(weights, fixed, self._size), 0.0)
+        open_weights = np.where(is_open, weights - common_part(weights, fixed, self._size), 0.0)
         # A power of two loses nothing, and gives the oracle numbers near 1 in any unit.
         unit = math.ldexp(1.0, math.frexp(np.abs(open_weights).max())[1] - 1)
         open_weights /= unit
@@ -67,8 +79,35 @@ class OracleSet(DecisionSet):
         return Optimum(chosen, float(blur * unit) if open_weights.any() else 0.0)
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:
-        table = self._table(fixed)
-        return table.margins(weights) if table else super().margins(weights, fixed)
+        if table := self._table(fixed):
+            return table.margins(weights)
+        if self._pool is None:
+            return super().margins(weights, fixed)
+        search = _OracleSearch(self, weights - common_part(weights, fixed, self._size), fixed, self._pool)
+        search.run(1)
+        return search.margins(PROBES)
+
+    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
+        return super().list_sets(fixed, limit if self._pool is None else min(limit, QUICKLY_LISTED))
+
+    def quick(self) -> Self:
+        # Without what earlier runs have found out, so that this one does not depend on them.
+        view = copy.copy(self)
+        for name in [name for name in vars(view) if name.startswith(("_recent_", "_lister"))]:
+            delattr(view, name)
+        view._pool = Pool(len(self.arms), len(self.arms))
+        return view
+
+    def thorough(self) -> Self:
+        view = copy.copy(self)
+        view._pool = None
+        return view
+
+    def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
+        return self.search(weights, fixed)
+
+    def calls_made(self) -> int:
+        return self._calls[0]
 
     def common_size(self) -> int | None:
         return self._size
@@ -89,6 +128,8 @@ class OracleSet(DecisionSet):
         return None if sets is None else SetTable(sets)
 
     def _ask(self, weights: Vector, blur: float) -> Mask:
+        checkpoint()
+        self._calls[0] += 1
         answer = self.oracle(weights.copy())
         try:
             values = np.asarray(answer, dtype=float)
@@ -107,4 +148,20 @@ class OracleSet(DecisionSet):
                 "before. It must maximise for weights of any sign, and a MIP solver's gap must be set to 0"
             )
         self._earlier = np.vstack([chosen, earlier[: REMEMBERED - 1]])
+        if self._pool is not None:
+            self._pool.add(chosen.astype(float), 0.0)
         return chosen
+
+
+class _OracleSearch(Search):
+    """Each node is one call, which solves it."""
+
+    def __init__(self, family: OracleSet, weights: Vector, fixed: Face, pool: Pool) -> None:
+        super().__init__(weights, fixed, Box(np.zeros(len(fixed)), np.ones(len(fixed))), pool)
+        self._family = family
+
+    def relax(self, box: Box) -> Relaxed | None:
+        if (best := self._family.search(self.weights, box.face())) is None:
+            return None
+        total = self.offer(best.chosen.astype(float))
+        return Relaxed(total + best.excess, total)

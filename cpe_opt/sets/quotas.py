@@ -9,10 +9,10 @@ from math import comb
 
 import numpy as np
 
-from cpe_opt.sets import constraints, counts
 from cpe_opt.sets.base import DecisionSet
-from cpe_opt.sets.faces import per_face
-from cpe_opt.sets.swaps import swap_margins
+from cpe_opt.sets.search import constraints, counts
+from cpe_opt.sets.search.faces import per_face
+from cpe_opt.sets.search.swaps import swap_margins
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.family import Margins
 from cpe_solvers.linear import LinearDescription

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from cpe_opt.sets import constraints, counts
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.labels import read_arms
+from cpe_opt.sets.search import constraints, counts
 from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector
 from cpe_solvers.family import Margins
 from cpe_solvers.linear import LinearDescription

@@ -12,6 +12,7 @@ import numpy as np
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, lead
 from cpe_solvers.linear import LinearDescription
 from cpe_solvers.listing import Lister
+from cpe_solvers.stopping import checkpoint
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,8 @@ class Margins:
     # Index pairs (a, b): the challenger of a differs from `chosen` on b. Includes (a, a).
     # Only steers sampling.
     differences: Callable[[], tuple[Integers, Integers]]
-    # Where `loss` is only a loose bound: the loss of the best challenger found. Only steers sampling.
+    # Where `loss` is only a loose bound: the loss of the best challenger found, and infinite if there is
+    # none, in which case `differences` has only (a, a). Only steers sampling.
     found_loss: Vector | None = None
 
 
@@ -50,6 +52,7 @@ class Family(ABC):
     is_matroid: bool = False
     # Each set has a known term, which `search`, `margins` and `refute` add to its total.
     has_known: bool = False
+    _searches: int = 0
 
     @abstractmethod
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
@@ -57,6 +60,7 @@ class Family(ABC):
 
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
         """Like `maximize`, but free to bound its work and report how far from the best it may be."""
+        vars(self)["_searches"] = self._searches + 1  # a user's subclass may be a frozen dataclass
         # Fixed arms add the same to every set, and would only cost a plain oracle its precision.
         chosen = self.maximize(np.where(fixed == OPEN, weights, 0.0), fixed)
         return None if chosen is None else Optimum(np.asarray(chosen, dtype=bool))
@@ -69,6 +73,7 @@ class Family(ABC):
         loss = np.full(len(weights), np.inf)
         differing: dict[int, Integers] = {}
         for arm in np.flatnonzero(fixed == OPEN).tolist():
+            checkpoint()
             flipped = fixed.copy()
             flipped[arm] = not best.chosen[arm]
             if (rival := self.search(weights, flipped)) is not None:
@@ -97,6 +102,11 @@ class Family(ABC):
         """A known term that this set attains. Every bound on totals is taken from this figure."""
         return 0.0
 
+    def calls_made(self) -> int | None:
+        """How often the user's own oracle has been called so far. None if the family has none."""
+        plain = type(self).search is Family.search and type(self).margins is Family.margins
+        return self._searches if plain else None
+
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         """Every set of the face, one per row. None if there are more than `limit`."""
         return self._lister.list_sets(self._farthest, fixed, limit)
@@ -104,7 +114,7 @@ class Family(ABC):
     def _farthest(self, weights: Vector, fixed: Face) -> tuple[Mask, float] | None:
         found = self.search(weights, fixed)
         # A known term can outweigh any distance, so the excess then proves nothing about other sets.
-        return found and (found.chosen, np.inf if self.has_known else found.excess)
+        return None if found is None else (found.chosen, np.inf if self.has_known else found.excess)
 
     @cached_property
     def _lister(self) -> Lister:

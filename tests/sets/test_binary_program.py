@@ -4,9 +4,8 @@ import pytest
 from scipy.optimize import LinearConstraint, milp
 
 import cpe_opt as cpe
-from cpe_opt.sets.engines import branching, program
+from cpe_opt.sets.search import branching, highs, program
 from cpe_solvers.arrays import whole_face
-from cpe_solvers.backends.base import Solution, Status
 from tests.sets import brute_force as brute
 from tests.sets import searched_cases
 
@@ -45,17 +44,18 @@ def test_bounds_and_counts_hold_without_listing(nodes, monkeypatch):
 
 def test_failing_solvers_cost_time_but_not_truth(monkeypatch):
     monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-    monkeypatch.setattr(cpe.Glop, "session", lambda self: self)
-    for backend in cpe.Glop, cpe.CpSat:
-        monkeypatch.setattr(backend, "solve", lambda *_: Solution(Status.FAILED))
+    monkeypatch.setattr(highs.LinearProgram, "solve", lambda *_: None)
+    monkeypatch.setattr(program, "FIRST_NODES", 1)
+    monkeypatch.setattr(program, "solve_mip", lambda *_: highs.Solved([], np.inf))
     for sets, family, rng in random_programs(6, 2):
         brute.fuzz(sets, family, rng, 2)
 
 
 def test_a_false_claim_of_infeasibility_is_not_believed(monkeypatch):
     monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-    monkeypatch.setattr(cpe.Glop, "session", lambda self: self)
-    monkeypatch.setattr(cpe.Glop, "solve", lambda *_: Solution(Status.INFEASIBLE))
+    monkeypatch.setattr(highs.LinearProgram, "solve", lambda *_: None)
+    monkeypatch.setattr(program, "FIRST_NODES", 10_000)
+    monkeypatch.setattr(highs.LinearProgram, "ray", lambda self: np.ones(self._highs.getNumRow()))
     for sets, family, rng in random_programs(4, 3):
         brute.fuzz(sets, family, rng, 2)
 
@@ -85,8 +85,7 @@ def test_a_hard_program_agrees_with_highs():
 def test_out_of_work_search_reports_its_excess_and_maximize_refuses(monkeypatch):
     rule, weights = hard_knapsack()
     sets = cpe.BinaryProgram(range(30), rule)
-    monkeypatch.setattr(program, "EFFORT", 1e-9)
-    monkeypatch.setattr(program, "LAST_NODES", 0)
+    monkeypatch.setattr(program, "HIGHS_WORK", 1)
     assert sets.search(weights, whole_face(30)).excess > 0
     with pytest.raises(cpe.Error, match="takes too long"):
         sets.maximize(weights, whole_face(30))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets import constraints, counts
+from cpe_opt.sets.search import constraints, counts
 from cpe_opt.testing import FaultySet, check_set
 from cpe_solvers.arrays import OPEN, OUT, whole_face
 from cpe_solvers.family import Optimum

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets import counts
+from cpe_opt.sets.search import counts
 from cpe_solvers.arrays import IN, OUT, whole_face
 from tests.sets.structured_cases import grid
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets.engines import branching, fronts, knapsack, lagrangian, program
+from cpe_opt.sets.search import branching, fronts, knapsack, lagrangian, program
 from cpe_solvers.arrays import whole_face
 from tests.sets import brute_force as brute
 

@@ -3,7 +3,7 @@ import pytest
 
 import cpe_opt as cpe
 from cpe_opt.sets import oracle_set
-from cpe_opt.sets.structure import probing
+from cpe_opt.sets.search import probing
 from cpe_solvers.arrays import whole_face
 from tests.sets import brute_force as brute
 

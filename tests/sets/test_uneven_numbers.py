@@ -8,10 +8,10 @@ import pytest
 from scipy.sparse import csr_array
 
 import cpe_opt as cpe
-from cpe_opt.sets.engines import balancing, lagrangian
-from cpe_opt.sets.engines.branching import Box
-from cpe_opt.sets.engines.propagation import Propagation
-from cpe_opt.sets.engines.relaxation import Relaxation
+from cpe_opt.sets.search import balancing, lagrangian
+from cpe_opt.sets.search.branching import Box
+from cpe_opt.sets.search.propagation import Propagation
+from cpe_opt.sets.search.relaxation import Relaxation
 from cpe_solvers.arrays import whole_face
 from cpe_solvers.linear import Rows
 from tests.sets import brute_force as brute
@@ -44,7 +44,7 @@ def test_any_duals_give_a_true_bound_beside_an_unbounded_column():
     """x <= 1e-12 · t admits x = 1, so the bound is at least 1, whatever the solver proposes."""
     rows = Rows(csr_array([[1.0, -1e-12]]), np.array([-np.inf]), np.zeros(1))
     box, objective = Box(np.zeros(2), np.array([1, np.inf])), np.array([1.0, 0])
-    assert Relaxation(objective, rows, box, None)._bound(objective, box, np.ones(1)).value == 1
+    assert Relaxation(rows, box, 1, None).bound(objective, box, np.ones(1))[0] == 1
 
 
 @pytest.mark.parametrize("position", [POSITIVE, FREE])

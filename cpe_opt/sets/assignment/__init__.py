@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from cpe_opt.sets import constraints
 from cpe_opt.sets.assignment import counting, cycles, listing
 from cpe_opt.sets.assignment.market import Market
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.edges import Edges, Pair, graph_of, number_nodes, read_edges, refuse_isolated_nodes
-from cpe_opt.sets.faces import per_face
 from cpe_opt.sets.labels import check_size, read_count
+from cpe_opt.sets.search import constraints
+from cpe_opt.sets.search.faces import per_face
 from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins

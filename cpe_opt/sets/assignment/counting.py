@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cpe_opt.sets import counts
 from cpe_opt.sets.assignment.market import Market
+from cpe_opt.sets.search import counts
 from cpe_solvers.arrays import Vector
 
 _TRADING_WORK = 10**10

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from cpe_opt.sets import constraints
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.biclique.blocks import Blocks, subsets
 from cpe_opt.sets.biclique.counting import block_bound
 from cpe_opt.sets.edges import Pair, read_edges
-from cpe_opt.sets.faces import per_face
 from cpe_opt.sets.labels import MAX_ARMS, check_size, read_arms, read_count, read_items
+from cpe_opt.sets.search import constraints
+from cpe_opt.sets.search.faces import per_face
 from cpe_solvers.arrays import Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins

@@ -6,8 +6,8 @@ from math import comb
 
 import numpy as np
 
-from cpe_opt.sets import counts
 from cpe_opt.sets.biclique.blocks import Blocks
+from cpe_opt.sets.search import counts
 from cpe_solvers.arrays import Vector
 
 

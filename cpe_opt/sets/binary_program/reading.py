@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from cpe_opt.sets.engines.decimals import LARGEST, read_decimal
 from cpe_opt.sets.labels import read_items
+from cpe_opt.sets.search.decimals import LARGEST, read_decimal
 from cpe_solvers.errors import Error
 from cpe_solvers.linear import Rows, stack_rows
 
 # Its least value, its greatest, and whether it is whole. None is no bound.
 Variable = tuple[float | None, float | None, bool]
+Triple = tuple[dict[Hashable, float], float | None, float | None]
 
 
 def read_variable(name: Hashable, variable: Any) -> tuple[float, float, bool]:
@@ -27,6 +28,18 @@ def read_variable(name: Hashable, variable: Any) -> tuple[float, float, bool]:
     if low > high:
         raise Error(f"{what} has no value within its bounds")
     return low, high, bool(variable[2])
+
+
+def read_known(known: Any, goal: Any, auxiliary: Mapping[Hashable, Any]) -> dict[Hashable, float]:
+    """The coefficients that are not 0."""
+    if not isinstance(known, Mapping | None):
+        raise Error("known must be a mapping from auxiliary variable to coefficient")
+    if others := [name for name in known or {} if name not in auxiliary]:
+        raise Error(f"known names {others[0]!r}, which is no auxiliary variable; for an arm, use .plus()")
+    costs = {name: read_decimal(cost, f"the known term of {name!r}") for name, cost in (known or {}).items()}
+    if any(costs.values()) and goal not in ("max", "min"):
+        raise Error(f"with known terms, goal must be 'max' or 'min', not {goal!r}")
+    return {name: cost for name, cost in costs.items() if cost}
 
 
 def read_constraints(constraints: Any, columns: Sequence[Hashable]) -> Rows:

@@ -6,19 +6,20 @@ from collections.abc import Hashable
 from copy import copy
 from functools import cached_property
 from itertools import chain
+from typing import Self
 
 import numpy as np
 
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.edges import Edges, graph_of, number_nodes, read_edges
-from cpe_opt.sets.engines.branching import is_exact
-from cpe_opt.sets.engines.program import Program
-from cpe_opt.sets.faces import per_face
 from cpe_opt.sets.labels import check_size
 from cpe_opt.sets.path import counting, flows
 from cpe_opt.sets.path.acyclic import AcyclicPaths
 from cpe_opt.sets.path.cyclic import CyclicPaths
 from cpe_opt.sets.path.network import Network, restrict
+from cpe_opt.sets.search.branching import decides, is_exact
+from cpe_opt.sets.search.faces import per_face
+from cpe_opt.sets.search.program import Program
 from cpe_solvers.arrays import Face, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
@@ -54,17 +55,23 @@ class Path(DecisionSet):
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
         best = self._quick_search(weights, fixed)
         if self._thorough and best and not is_exact(best, weights, fixed):
-            return self._program.search(weights, fixed, start=best.chosen)
+            return self._program.search(weights, fixed, best.chosen)
         return best
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:
         paths = self._paths(fixed)
         margins = None if paths is None else paths.margins(weights)
         if self._thorough and margins and not is_exact(margins, weights, fixed):
-            return self._program.margins(weights, fixed, start=margins.chosen)
+            return self._program.margins(weights, fixed, margins.chosen)
         return margins
 
-    def thorough(self) -> Path:
+    def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
+        best = self._quick_search(weights, fixed)
+        if best is None or is_exact(best, weights, fixed) or decides(best, weights, fixed, floor):
+            return best
+        return self._program.refute(weights, fixed, floor, best.chosen)
+
+    def thorough(self) -> Self:
         """A twin that turns to linear programs wherever shortest walks leave an excess.
 
         That is about a hundred times slower, but needed if the means themselves reward going round cycles.

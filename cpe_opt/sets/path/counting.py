@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cpe_opt.sets import counts
 from cpe_opt.sets.path.acyclic import AcyclicPaths
 from cpe_opt.sets.path.network import Network
+from cpe_opt.sets.search import counts
 from cpe_solvers.arrays import OPEN, Face, Integers, Vector
 
 if TYPE_CHECKING:

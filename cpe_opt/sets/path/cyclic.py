@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 
-from cpe_opt.sets.engines.table import SetTable
 from cpe_opt.sets.path.journey import Journey
 from cpe_opt.sets.path.network import Network, list_paths
 from cpe_opt.sets.path.shortest import Roads
+from cpe_opt.sets.search.table import SetTable
 from cpe_solvers.arrays import Face, Mask, Vector
 from cpe_solvers.family import Margins, Optimum
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from cpe_opt.sets import constraints
 from cpe_opt.sets.path.network import Network
+from cpe_opt.sets.search import constraints
 from cpe_solvers.arrays import Vector
 from cpe_solvers.linear import LinearDescription, Rows, stack_rows
 from cpe_solvers.rows import rows_at_least

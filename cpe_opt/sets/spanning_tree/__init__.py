@@ -7,14 +7,14 @@ from itertools import chain
 
 import numpy as np
 
-from cpe_opt.sets import constraints
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.edges import Edges, graph_of, number_nodes, read_edges, refuse_isolated_nodes
-from cpe_opt.sets.faces import per_face
+from cpe_opt.sets.search import constraints
+from cpe_opt.sets.search.faces import per_face
+from cpe_opt.sets.search.swaps import swap_margins
 from cpe_opt.sets.spanning_tree import counting
 from cpe_opt.sets.spanning_tree.graph import Contraction, greedy_forest
 from cpe_opt.sets.spanning_tree.replacements import find_swaps
-from cpe_opt.sets.swaps import swap_margins
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins

@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from cpe_opt.sets import counts
+from cpe_opt.sets.search import counts
 from cpe_opt.sets.spanning_tree.graph import Contraction
 from cpe_solvers.arrays import Mask, Vector
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_opt.sets.swaps import best_swaps
+from cpe_opt.sets.search.swaps import best_swaps
 from cpe_solvers.arrays import Integers, Mask
 
 _TABLE_NODES = 64

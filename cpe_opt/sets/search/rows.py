@@ -7,10 +7,9 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from cpe_opt.sets.base import DecisionSet
-from cpe_opt.sets.limited import Limited
+from cpe_opt.sets.base import DecisionSet, Limited
 from cpe_opt.sets.path import MAX_EDGES, Path
-from cpe_opt.sets.structure.groups import Group
+from cpe_opt.sets.search.groups import Group
 from cpe_solvers.arrays import Vector, whole_face
 from cpe_solvers.linear import Rows
 

@@ -48,6 +48,10 @@ class Reordered(DecisionSet):
     def common_size(self) -> int | None:
         return self._inner.common_size()
 
+    def quota_groups(self) -> Integers | None:
+        groups = self._inner.quota_groups()
+        return None if groups is None else groups[self._place]
+
     def linear(self) -> LinearDescription | None:
         """For an inner description with a binary column per arm and nothing else."""
         inner = self._inner.linear()

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from cpe_opt.sets.binary_program.reading import Variable
+from cpe_opt.sets.binary_program.reading import Triple, Variable
 from cpe_opt.sets.labels import read_items
 from cpe_solvers.errors import Error
 
-Triple = tuple[dict[Hashable, float], float | None, float | None]
 
-
-def read_model(problem: Any, arms: Any) -> tuple[list[Hashable], list[Triple], dict[Hashable, Variable]]:
-    """The arms, constraints and auxiliary variables of a `BinaryProgram`."""
+def read_pulp(problem: Any, arms: Any) -> dict[str, Any]:
+    """The keywords of a `BinaryProgram`."""
     import pulp
 
     if not isinstance(problem, pulp.LpProblem):
@@ -42,13 +40,15 @@ def read_model(problem: Any, arms: Any) -> tuple[list[Hashable], list[Triple], d
         if (variable.lowBound, variable.upBound) != (0, 1):
             constraints.append(({arm: 1.0}, variable.lowBound, variable.upBound))
     auxiliary: dict[Hashable, Variable] = {}
+
+    def column(variable: Any) -> Hashable:
+        if variable.name not in label:
+            label[variable.name] = name = ("auxiliary", variable.name)
+            auxiliary[name] = variable.lowBound, variable.upBound, variable.cat != pulp.LpContinuous
+        return label[variable.name]
+
     for constraint in problem.constraints():
-        terms = {}
-        for variable, coefficient in constraint.items():
-            if variable.name not in label:
-                label[variable.name] = name = ("auxiliary", variable.name)
-                auxiliary[name] = variable.lowBound, variable.upBound, variable.cat != pulp.LpContinuous
-            terms[label[variable.name]] = coefficient
+        terms = {column(variable): coefficient for variable, coefficient in constraint.items()}
         side, sense = -constraint.constant, constraint.sense
         constraints.append(
             (
@@ -57,7 +57,16 @@ def read_model(problem: Any, arms: Any) -> tuple[list[Hashable], list[Triple], d
                 None if sense == pulp.LpConstraintGE else side,
             )
         )
-    return [arm for arm, _ in chosen], constraints, auxiliary
+    objective = [] if problem.objective is None else problem.objective.items()
+    # PuLP pads an empty objective with a variable that is fixed at 0.
+    costs = {column(v): cost for v, cost in objective if cost and (v.lowBound, v.upBound) != (0, 0)}
+    return {
+        "arms": [arm for arm, _ in chosen],
+        "constraints": constraints,
+        "auxiliary": auxiliary,
+        "known": {name: cost for name, cost in costs.items() if name in auxiliary},
+        "goal": "max" if problem.sense == pulp.LpMaximize else "min",
+    }
 
 
 def _is_binary(variable: Any) -> bool:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cpe_opt.sets import constraints, counts
 from cpe_opt.sets.assignment import Assignment
 from cpe_opt.sets.base import DecisionSet
-from cpe_opt.sets.engines.program import Program
 from cpe_opt.sets.per_group import PerGroup
-from cpe_opt.sets.structure.reordered import Reordered
+from cpe_opt.sets.search import constraints, counts
+from cpe_opt.sets.search.program import Program
+from cpe_opt.sets.search.reordered import Reordered
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Vector, whole_face
 from cpe_solvers.errors import Error
 

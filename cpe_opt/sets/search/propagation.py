@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_opt.sets.engines.branching import Box
+from cpe_opt.sets.search.branching import Box
 from cpe_solvers.linear import Rows
 from cpe_solvers.rounding import relative_error
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_opt.sets.structure.groups import Group
+from cpe_opt.sets.search.groups import Group
 from cpe_solvers.arrays import IN, Integers, Mask, Vector, whole_face
 from cpe_solvers.family import Family
 

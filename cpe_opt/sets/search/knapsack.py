@@ -8,11 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from cpe_opt.sets.engines.branching import is_exact
-from cpe_opt.sets.engines.fronts import Fronts, TooManyChoices
-from cpe_opt.sets.engines.lagrangian import Priced, PricedSearch
-from cpe_opt.sets.engines.program import Program
-from cpe_opt.sets.faces import per_face
+from cpe_opt.sets.search.branching import decides, is_exact
+from cpe_opt.sets.search.engine import Engine
+from cpe_opt.sets.search.faces import per_face
+from cpe_opt.sets.search.fronts import Fronts, TooManyChoices
+from cpe_opt.sets.search.lagrangian import Priced, PricedSearch
+from cpe_opt.sets.search.program import Program
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.family import Margins, Optimum
 
@@ -22,11 +23,12 @@ WHOLE, CORES = 40, (24, 48, 96, 192, 384)
 Answer = TypeVar("Answer", Optimum, Margins)
 
 
-class Knapsack:
+class Knapsack(Engine):
     """`priced` has a parent that takes `quotas[g]` arms of each group g. `program` is the same family."""
 
     def __init__(self, priced: Priced, group: Integers, quotas: Integers, program: Program) -> None:
         self._priced, self._group, self._quotas, self._program = priced, group, quotas, program
+        self.arms = priced.arms
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
         best = self.search(weights, fixed)
@@ -39,6 +41,12 @@ class Knapsack:
             return self._by_fronts(weights, fixed, Fronts.search, _widen_optimum)
         except TooManyChoices:
             return self._program.search(weights, fixed)
+
+    def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
+        best = self.search(weights, fixed)
+        if best is None or decides(best, weights, fixed, floor):
+            return best
+        return self._program.refute(weights, fixed, floor, best.chosen)
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:
         try:
@@ -65,7 +73,7 @@ class Knapsack:
         # The core is the arms that are cheapest to flip at the best price. The rest stay as it has them.
         without, within = search.bounds_by_arm
         flipped = np.where(fixed == OPEN, np.minimum(without, within), -np.inf)
-        preferred = np.where(within == without, search.best, within > without)
+        preferred = np.where(within == without, search.best > 0.5, within > without)
         order = np.argsort(-flipped, kind="stable")
         answer = None
         with suppress(TooManyChoices):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_opt.sets.engines.branching import Box, Relaxed, Search, require_exact
-from cpe_opt.sets.engines.table import SetTable
-from cpe_opt.sets.faces import per_face
+from cpe_opt.sets.search.branching import Box, Relaxed, Search, require_exact
+from cpe_opt.sets.search.engine import Engine
+from cpe_opt.sets.search.faces import per_face
+from cpe_opt.sets.search.table import SetTable
 from cpe_solvers.arrays import OPEN, OUT, Face, Mask, Vector, whole_face
 from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.rounding import relative_error, rounding_allowance
@@ -16,11 +17,11 @@ MOST_LISTED = 1_024
 _PRICE_STEPS = 30
 
 
-class Priced:
+class Priced(Engine):
     """The sets of `parent` whose `costs` total at most `limit`."""
 
     def __init__(self, parent: Family, costs: Vector, limit: float) -> None:
-        self.parent, self.costs, self.limit = parent, costs, limit
+        self.parent, self.arms, self.costs, self.limit = parent, parent.arms, costs, limit
         # Arms that break the limit even beside every negative cost. Such a cost would drown all the others.
         refunds = float(costs.clip(max=0).sum())
         doubt = relative_error(len(costs)) * (abs(limit) - refunds)
@@ -32,10 +33,16 @@ class Priced:
         return self.parent.search(-self.costs, face) or self.parent.search(-self.costs, whole_face(len(face)))
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        return require_exact(self._run(weights, fixed, THOROUGH_NODES).optimum(), weights, fixed)
+        return require_exact(self._run(weights, fixed, THOROUGH_NODES))
 
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
         return self._run(weights, fixed, NODES).optimum()
+
+    def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
+        search = self._run(weights, fixed, 1)
+        if not search.decides(floor):
+            search.run(THOROUGH_NODES, floor)
+        return search.optimum()
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:
         if table := self._table(fixed):
@@ -71,8 +78,7 @@ class PricedSearch(Search):
 
     def relax(self, box: Box) -> Relaxed | None:
         parent, costs, weights = self._parent, self._costs, self.weights
-        is_open = box.low < box.high
-        face = np.where(is_open, OPEN, box.low).astype(np.int8)
+        is_open, face = box.low < box.high, box.face()
         if (top := parent.search(weights, face)) is None:
             return None
         bound, price = float(weights @ top.chosen) + top.excess, 0.0
@@ -104,18 +110,19 @@ class PricedSearch(Search):
             if settled:
                 break
 
-        def bounds_by_arm() -> tuple[Vector, Vector]:
+        def bounds_by_arm() -> Vector:
             margins = parent.margins(self._priced(price), face)
             if margins is None:
-                return np.full(len(face), bound), np.full(len(face), bound)
+                return np.full((2, len(face)), bound)
             flipped = np.minimum(self._ceiling(margins.chosen, price, face) - margins.loss, bound)
-            return np.where(margins.chosen, flipped, bound), np.where(margins.chosen, bound, flipped)
+            return np.where([margins.chosen, ~margins.chosen], flipped, bound)
 
+        total = -np.inf if found is None else self.offer(found.astype(float))
         if not is_open.any():
-            return Relaxed(bound, found, (), bounds_by_arm)
+            return Relaxed(total, total, (), bounds_by_arm)
         contested = is_open & (dear != cheap)
         arm = int(np.argmax(np.where(contested if contested.any() else is_open, np.abs(costs), -1)))
-        return Relaxed(bound, found, box.split(arm, float(dear[arm])), bounds_by_arm)
+        return Relaxed(bound, total, box.split(arm, float(dear[arm])), bounds_by_arm)
 
     def _fits(self, chosen: Mask) -> bool:
         return bool(self._costs @ chosen <= self._limit)

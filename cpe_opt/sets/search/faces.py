@@ -1,4 +1,4 @@
-"""Remembering the work that depends on the face alone."""
+"""Work that depends on the face alone, and weights as a face sees them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 
-from cpe_solvers.arrays import Face
+from cpe_solvers.arrays import OPEN, Face, Vector
 
 Owner = TypeVar("Owner")
 Value = TypeVar("Value")
@@ -31,3 +31,10 @@ def per_face(method: Callable[[Owner, Face], Value]) -> Callable[[Owner, Face], 
         return value
 
     return remembering
+
+
+def common_part(weights: Vector, fixed: Face, common_size: int | None) -> float:
+    """Where all sets have one size, what can be taken off every weight. It would only cost precision."""
+    if common_size is None or not len(open_weights := weights[fixed == OPEN]):
+        return 0.0
+    return float(min(max(0.0, open_weights.min()), open_weights.max()))

@@ -1,0 +1,187 @@
+"""Reading a CP-SAT model: the linear rows that it implies, and whether those say it all."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from cpe_opt.sets.binary_program.reading import Triple, Variable
+from cpe_opt.sets.labels import read_items
+from cpe_opt.sets.search.sat import Rules
+from cpe_solvers.errors import Error
+
+# Floating point holds whole numbers, and a few sums of them, exactly up to here.
+_EXACT = 2**50
+# Coefficients by variable, and a constant.
+_Sum = tuple[dict[int, int], int]
+_Goal = Literal["max", "min"]
+
+
+@dataclass(frozen=True)
+class SatModel:
+    """A model in CP-SAT's text format, and the number of each arm's variable in it."""
+
+    text: str
+    variables: list[int]
+
+    @classmethod
+    def read(cls, model: Any, arms: Any) -> tuple[list[Hashable], Self]:
+        """The arms' labels, and the model without what only steers its solver."""
+        from ortools.sat.python import cp_model
+
+        if not isinstance(model, cp_model.CpModel):
+            raise Error(f"from_ortools takes a cp_model.CpModel, not a {type(model).__name__}")
+        if arms is None:
+            binary = [
+                i for i, variable in enumerate(model.proto.variables) if list(variable.domain) == [0, 1]
+            ]
+            if not (arms := [model.get_int_var_from_proto_index(index) for index in binary]):
+                raise Error("the model has no Boolean variables to serve as arms")
+        if not isinstance(arms, Mapping):
+            arms = read_items(arms, "arms")
+        pairs = list(
+            arms.items() if isinstance(arms, Mapping) else ((getattr(v, "name", v), v) for v in arms)
+        )
+        label: dict[int, Hashable] = {}
+        for arm, variable in pairs:
+            if not isinstance(variable, cp_model.IntVar) or not set(variable.proto.domain) <= {0, 1}:
+                raise Error(f"arm {arm!r} must be a Boolean CP-SAT variable, and not a negated one")
+            if variable.model_proto is not model.proto:
+                raise Error(f"arm {arm!r} is a variable of another model")
+            if label.setdefault(variable.index, arm) != arm:
+                raise Error(f"arms {label[variable.index]!r} and {arm!r} are the same variable")
+        bare = model.clone()
+        bare.clear_hints()
+        if assumed := list(bare.proto.assumptions):
+            bare.proto.constraints.add().bool_and.literals.extend(assumed)
+            bare.clear_assumptions()
+        if complaint := bare.validate():
+            raise Error(f"CP-SAT refuses the model: {complaint:.300}")
+        return [arm for arm, _ in pairs], cls(str(bare.proto), [variable.index for _, variable in pairs])
+
+    def as_program(
+        self, arms: Sequence[Hashable]
+    ) -> tuple[list[Triple], dict[Hashable, Variable], dict[Hashable, float], _Goal, Rules | None]:
+        """Constraints, auxiliary variables, known terms, their goal, and the rules that the rows omit."""
+        from ortools.sat.python import cp_model
+
+        proto = cp_model.CpModel().proto
+        if not proto.parse_text_format(self.text):
+            raise Error("this version of OR-Tools cannot read the stored CP-SAT model")
+        rows = _Linearisation(proto)
+        names: dict[int, Hashable] = dict(zip(self.variables, arms, strict=True))
+        others = {index: ("auxiliary", index) for index in range(len(rows.domains)) if index not in names}
+        auxiliary: dict[Hashable, Variable] = {
+            name: (rows.domains[index][0], rows.domains[index][-1], True) for index, name in others.items()
+        }
+        for index in self.variables:
+            if (domain := rows.domains[index]) != [0, 1]:
+                rows.found.append(({index: 1}, domain[0], domain[-1]))
+        names |= others
+        constraints: list[Triple] = [
+            ({names[index]: float(value) for index, value in terms.items()}, low, high)
+            for terms, low, high in rows.found
+        ]
+        costs, goal = _objective(proto)
+        known: dict[Hashable, float] = {
+            others[index]: cost for index, cost in costs.items() if index in others
+        }
+        proto.clear_objective()
+        proto.clear_floating_point_objective()
+        rules = None if rows.complete else Rules(str(proto), np.array(list(names)))
+        return constraints, auxiliary, known, goal, rules
+
+
+def _objective(proto: Any) -> tuple[dict[int, float], _Goal]:
+    if proto.has_floating_point_objective():
+        given, scale = proto.floating_point_objective, 1.0
+        goal: _Goal = "max" if given.maximize else "min"
+    else:  # a model that maximises holds the negated objective, and a negative scale
+        given = proto.objective
+        scale = given.scaling_factor or 1.0
+        goal = "max" if scale < 0 else "min"
+    costs: dict[int, float] = defaultdict(float)
+    for index, cost in zip(given.vars, given.coeffs, strict=True):
+        costs[max(index, ~index)] += scale * (cost if index >= 0 else -cost)
+    return costs, goal
+
+
+class _Linearisation:
+    """Rows that every solution meets. If `complete`, all whole points that meet them are solutions."""
+
+    def __init__(self, proto: Any) -> None:
+        self.domains: list[list[int]] = [list(variable.domain) for variable in proto.variables]
+        if any(max(-domain[0], domain[-1]) > _EXACT for domain in self.domains):
+            raise Error(f"a variable of the model ranges beyond ±{_EXACT:.1e}; give it a narrower domain")
+        self.found: list[tuple[dict[int, int], int | None, int | None]] = []
+        self.complete = all(len(domain) == 2 for domain in self.domains)
+        for constraint in proto.constraints:
+            self._read(constraint)
+
+    def _read(self, constraint: Any) -> None:
+        conditions = list(constraint.enforcement_literal)
+        if constraint.has_linear():
+            linear, domain = constraint.linear, list(constraint.linear.domain) or [1, 0]
+            self._add(_weighted(linear.vars, linear.coeffs), domain[0], domain[-1], conditions)
+            self.complete &= len(domain) == 2
+        elif constraint.has_bool_or():
+            self._add(_count(constraint.bool_or.literals), 1, None, conditions)
+        elif constraint.has_bool_and():
+            for literal in constraint.bool_and.literals:
+                self._add(_count([literal]), 1, None, conditions)
+        elif constraint.has_at_most_one():
+            self._add(_count(constraint.at_most_one.literals), None, 1, conditions)
+        elif constraint.has_exactly_one():
+            self._add(_count(constraint.exactly_one.literals), 1, 1, conditions)
+        else:
+            self.complete = False
+            if constraint.has_circuit():
+                self._add_degrees(constraint.circuit, conditions)
+
+    def _add_degrees(self, circuit: Any, conditions: list[int]) -> None:
+        """Each node is entered once and left once, if only by a loop."""
+        for ends in circuit.tails, circuit.heads:
+            arcs = defaultdict(list)
+            for node, literal in zip(ends, circuit.literals, strict=True):
+                arcs[node].append(literal)
+            for literals in arcs.values():
+                self._add(_count(literals), 1, 1, conditions)
+
+    def _add(self, total: _Sum, low: int | None, high: int | None, conditions: list[int]) -> None:
+        """Each condition that fails moves a side as far as the sum can go."""
+        terms, constant = total
+        ends = [(value * self.domains[i][0], value * self.domains[i][-1]) for i, value in terms.items()]
+        least, most = constant + sum(map(min, ends)), constant + sum(map(max, ends))
+        if sum(max(map(abs, pair)) for pair in ends) * (1 + len(conditions)) > _EXACT:
+            self.complete = False
+            return
+        low = None if low is None or low <= least else min(low, most + 1)
+        high = None if high is None or high >= most else max(high, least - 1)
+        if not conditions:
+            sides = (None if side is None else side - constant for side in (low, high))
+            self.found.append((terms, next(sides), next(sides)))
+            return
+        failing, offset = _count(~literal for literal in conditions)
+        for side, reach in (low, least), (high, most):
+            if side is not None:
+                moved = {i: terms.get(i, 0) + (side - reach) * failing.get(i, 0) for i in terms | failing}
+                bound = side - constant - (side - reach) * offset
+                self.found.append((moved, bound, None) if side > reach else (moved, None, bound))
+
+
+def _weighted(variables: Iterable[int], values: Iterable[int]) -> _Sum:
+    """A negative number ~i stands for minus variable i."""
+    terms: dict[int, int] = defaultdict(int)
+    for index, value in zip(variables, values, strict=True):
+        terms[max(index, ~index)] += value if index >= 0 else -value
+    return dict(terms), 0
+
+
+def _count(literals: Iterable[int]) -> _Sum:
+    """How many are true. A negative number ~i stands for "not i"."""
+    listed = list(literals)
+    return _weighted(listed, [1] * len(listed))[0], sum(literal < 0 for literal in listed)

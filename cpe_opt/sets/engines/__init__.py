@@ -1,1 +1,0 @@
-"""Ways to search families that have no fast exact oracle."""

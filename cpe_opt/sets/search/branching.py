@@ -1,0 +1,251 @@
+"""Branch and bound over any relaxation, with a bound on work and a proven excess.
+
+It serves where no MIP solver can (an oracle under a limit, lazy cuts, numbers of very uneven size), and for
+trees of a few nodes, which it closes before a solver has started. benchmarks/programs.py measures that.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cpe_opt.sets.search.pool import Pool
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.errors import Error
+from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.rounding import EPSILON, rounding_allowance
+from cpe_solvers.stopping import checkpoint
+
+# Nodes for all the arms of one call of `margins`, and for finding any set at all.
+PROBING_NODES, FEASIBILITY_NODES = 100, 20_000
+# A box that can gain no more than this share of the weights is left closed, and counts towards the excess.
+NEGLIGIBLE = 1e-12
+# The share of the weights that a MIP solver's tolerances may leave in doubt.
+SOLVER_DOUBT = 1e-6
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    """Bounds on the arms and on any further columns."""
+
+    low: Vector
+    high: Vector
+
+    def fix(self, columns: int | Integers, values: float | Mask | Vector) -> Box:
+        low, high = self.low.copy(), self.high.copy()
+        low[columns] = high[columns] = values
+        return Box(low, high)
+
+    def on(self, fixed: Face) -> Box:
+        arms = np.flatnonzero(fixed != OPEN)
+        return self.fix(arms, fixed[arms] > 0)
+
+    def face(self) -> Face:
+        """For a box of arms alone."""
+        return np.where(self.low < self.high, OPEN, self.low).astype(np.int8)
+
+    def split(self, column: int, value: float) -> tuple[Box, Box]:
+        """The whole points on each side of `value`, the nearer side first."""
+        cut = min(max(math.floor(value), self.low[column]), self.high[column] - 1)
+        below, above = Box(self.low, self.high.copy()), Box(self.low.copy(), self.high)
+        below.high[column], above.low[column] = cut, cut + 1
+        return (below, above) if value < cut + 0.5 else (above, below)
+
+
+@dataclass(frozen=True, slots=True)
+class Relaxed:
+    """What a relaxation knows about the sets in a box."""
+
+    bound: float  # proven: none has a higher total
+    found: float = -math.inf  # the total of one of them, which has been offered
+    parts: tuple[Box, ...] = ()  # smaller boxes that hold all the others that may be better
+    # Two rows: for each arm, bounds on the totals of the sets without it and of those with it.
+    bounds_by_arm: Callable[[], Vector] | None = None
+
+
+def is_exact(best: Optimum | Margins, weights: Vector, fixed: Face) -> bool:
+    """Whether the excess is no more than rounding."""
+    negligible = NEGLIGIBLE * float(np.abs(weights[fixed == OPEN]).sum())
+    return best.excess <= negligible + 4 * rounding_allowance(weights, fixed)
+
+
+def decides(best: Optimum, weights: Vector, fixed: Face, floor: float) -> bool:
+    """Whether this set is above the floor, or shows that none is."""
+    return not 0 <= floor - float(weights @ (best.chosen & (fixed == OPEN))) < best.excess
+
+
+def require_exact(search: Search) -> Mask | None:
+    if (best := search.optimum()) is None or best.excess <= SOLVER_DOUBT * search.magnitude:
+        return None if best is None else best.chosen
+    raise Error(
+        f"finding the best set takes too long: the best one found may be {best.excess:.3g} short of it"
+    )
+
+
+class Search(ABC):
+    """A search for the best set of one face under one set of weights. It starts from the pool's best."""
+
+    def __init__(self, weights: Vector, fixed: Face, box: Box, pool: Pool | None = None) -> None:
+        self.weights, self.fixed, self.box = np.where(fixed == OPEN, weights, 0.0), fixed, box.on(fixed)
+        self.pool = pool or Pool(len(weights), len(box.low))
+        self.best: Vector | None = None
+        self.total, self.known = -math.inf, 0.0  # the best point's total, and the known part of that
+        self.ceiling = self.pool.ceiling(self.weights, fixed)  # proven: no set has a higher total
+        self.magnitude = float(np.abs(self.weights).sum())
+        self.negligible = NEGLIGIBLE * self.magnitude
+        self._met: list[tuple[Mask, float]] = []
+        if (start := self.pool.best(self.weights, fixed)) is not None:
+            self.offer(*start)
+
+    @abstractmethod
+    def relax(self, box: Box) -> Relaxed | None:
+        """None only if the box is proven to hold no set."""
+
+    def find_any(self) -> None:
+        self.run(FEASIBILITY_NODES)
+
+    def stated_known(self) -> float:
+        """The best set's known term as the family states it."""
+        return 0.0
+
+    def moves(self) -> tuple[Vector, Integers]:
+        """By arm, the gain of the best small change to the best set that flips it, and its other arm."""
+        return np.full(len(self.weights), -np.inf), np.arange(len(self.weights))
+
+    @property
+    def finished(self) -> bool:
+        return self.ceiling <= self.total + self.negligible
+
+    def decides(self, floor: float) -> bool:
+        return self.total > floor or self.ceiling <= floor or self.finished
+
+    def cutoff(self, floor: float) -> float:
+        """What to leave unsearched, so that the ceiling still ends below `floor`."""
+        return floor - 4 * (self.negligible + rounding_allowance(self.weights, self.fixed))
+
+    def offer(self, point: Vector, known: float = 0.0) -> float:
+        """Keep a feasible point of the face, and return its total."""
+        self.pool.add(point, known)
+        arms = point[: len(self.weights)]
+        if (total := float(self.weights @ arms) + known) > self.total:
+            self.best, self.total, self.known = point, total, known
+        self._met.append((arms > 0.5, total))
+        return total
+
+    def run(self, nodes: int, floor: float = -math.inf) -> None:
+        """Search from the top for sets that beat both the best so far and `floor`."""
+        if not self.finished:
+            floor = max(self.total, self.cutoff(floor))
+            self.ceiling = min(self.ceiling, self._explore(self.box, nodes, floor)[0])
+
+    def optimum(self) -> Optimum | None:
+        if self.best is None and not self.finished:
+            self.find_any()
+        if self.best is None:
+            if self.finished:
+                return None
+            raise Error("finding any set that meets the constraints takes too long")
+        chosen = self.best[: len(self.weights)] > 0.5
+        excess = self.ceiling - self.total + (self.known - self.stated_known())
+        # This is under half the rounding allowance.
+        return Optimum(chosen, excess if excess > 16 * EPSILON * np.abs(self.weights).sum() else 0.0)
+
+    def margins(self, nodes: int | None = None, dive: int = 1) -> Margins | None:
+        """Bounds from the top relaxation, tightened by a short search with each arm flipped in turn.
+
+        Given `nodes`, the search gets to some arms only, with `dive` nodes each, and to others next time.
+        """
+        if (best := self.optimum()) is None:
+            return None
+        self.pool.clock += 1
+        bounds = self.bounds_by_arm.copy()
+        self._probe(best.chosen, bounds, nodes, dive)
+        best = self.optimum() or best
+        chosen, total = best.chosen, self.total - self.known + self.stated_known()
+        reach = np.minimum(np.where(chosen, *bounds), total + best.excess)
+        loss = np.where(self.fixed == OPEN, total - reach, np.inf)
+        pooled, differs, rival = self.pool.challengers(self.weights, self.fixed, chosen)
+        gains, partner = self.moves()
+        found = np.where(np.isfinite(loss), np.maximum(pooled, self.total + gains), -np.inf)
+
+        def differences() -> tuple[Integers, Integers]:
+            from_pool = (found == pooled) & (found > -np.inf)
+            met, rest = np.flatnonzero(from_pool), np.flatnonzero(~from_pool & np.isfinite(loss))
+            swapped = rest[partner[rest] != rest]
+            owners, others = np.nonzero(differs[rival[met]])
+            return np.concatenate([met[owners], rest, swapped]), np.concatenate(
+                [others, rest, partner[swapped]]
+            )
+
+        return Margins(chosen, best.excess, loss, differences, total - found)
+
+    @cached_property
+    def root(self) -> Relaxed | None:
+        return self.relax(self.box)
+
+    @cached_property
+    def bounds_by_arm(self) -> Vector:
+        if self.root is not None and self.root.bounds_by_arm is not None:
+            return self.root.bounds_by_arm()
+        return np.full((2, len(self.weights)), -np.inf if self.root is None else self.root.bound)
+
+    def _probe(self, chosen: Mask, bounds: Vector, nodes: int | None, dive: int) -> None:
+        """Search for challengers, and lower `bounds` by what that proves."""
+        pool = self.pool
+        found = np.maximum(
+            pool.challengers(self.weights, self.fixed, chosen)[0], self.total + self.moves()[0]
+        )
+        reach = np.minimum(np.where(chosen, *bounds), self.ceiling)
+        arms = np.flatnonzero((self.fixed == OPEN) & (reach > found + self.negligible))
+        arms = arms[np.argsort(-reach[arms], kind="stable")]
+        if nodes is None:  # arms about which the relaxation says nothing are always given a node
+            nodes = max(PROBING_NODES, int((reach[arms] >= self.total).sum()))
+        else:
+            waited = (pool.clock - pool.probed[arms]) * np.where(found[arms] == -np.inf, 4, 1)
+            arms = arms[np.argsort(-waited / (np.arange(len(arms)) + 8), kind="stable")]
+        for place, arm in enumerate(arms.tolist()):
+            if nodes <= 0:
+                break
+            if reach[arm] <= found[arm] + self.negligible:
+                continue
+            self._met.clear()
+            side, share = int(not chosen[arm]), max(nodes // (len(arms) - place), dive)
+            ceiling, used = self._explore(self.box.fix(arm, side), share, found[arm], depth_first=dive > 1)
+            bounds[side, arm], pool.probed[arm], nodes = min(reach[arm], ceiling), pool.clock, nodes - used
+            for other, total in self._met:
+                found[(other != chosen) & (total > found)] = total
+
+    def _explore(self, top: Box, nodes: int, floor: float, *, depth_first: bool = False) -> tuple[float, int]:
+        """A bound, at least `floor`, on the totals in a box, and the nodes that it took."""
+        queue = [(0.0, 0, math.inf, top)]  # two keys, a bound and a box
+        used, closed = 0, -math.inf
+        while queue and used < nodes:
+            _, _, bound, box = heapq.heappop(queue)
+            # Dive into the nearer part until it closes, since that is what finds sets.
+            while bound > floor + self.negligible and used < nodes:
+                checkpoint()
+                used += 1
+                relaxed = (self.root if box is self.box else self._relax_above(box, floor)) or Relaxed(
+                    -math.inf
+                )
+                floor, bound = max(floor, relaxed.found), min(bound, relaxed.bound)
+                if not relaxed.parts or bound <= floor + self.negligible:
+                    break
+                box, other = relaxed.parts
+                heapq.heappush(queue, (0.0 if depth_first else -bound, -used, bound, other))
+            closed = max(closed, bound)
+        return max(floor, closed, *(entry[2] for entry in queue)), used
+
+    def _relax_above(self, box: Box, floor: float) -> Relaxed | None:
+        """Relax the box, less the sets that the top relaxation shows to total at most `floor`."""
+        without, within = self.bounds_by_arm
+        low, high, arms = box.low.copy(), box.high.copy(), slice(len(self.weights))
+        low[arms][without <= floor] = 1
+        high[arms][within <= floor] = 0
+        return None if (low > high).any() else self.relax(Box(low, high))

@@ -1,0 +1,145 @@
+"""HiGHS, for linear programs that start from the last basis, and for mixed-integer ones."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cpe_opt.sets.search.branching import Box
+from cpe_solvers.arrays import Mask, Vector
+from cpe_solvers.linear import Rows
+from cpe_solvers.stopping import checkpoint, interruptibly
+
+# An LP with fewer coefficients is over in milliseconds, so a thread to watch it would be most of its cost.
+_SMALL = 5_000
+# The largest coefficient of the objective. HiGHS's tolerances are absolute, and this makes them small.
+_OBJECTIVE_BITS = 12
+# More than those tolerances can hide: in a bound, and for each column, for each unit of its range.
+_GAP, _PRICE = 1e-5, 2e-7
+# The hint is a good set, so the time for heuristics, restarts and strong branching is mostly lost.
+_WITH_HINT = {
+    "mip_heuristic_effort": 0.0,
+    "mip_heuristic_run_feasibility_jump": False,
+    "mip_heuristic_run_rins": False,
+    "mip_heuristic_run_rens": False,
+    "mip_heuristic_run_root_reduced_cost": False,
+    "mip_allow_cut_separation_at_nodes": False,
+    "mip_pscost_minreliable": 0,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Solved:
+    """What a MIP solver found, unchecked, and the total that it proved no point to exceed."""
+
+    points: list[Vector]
+    ceiling: float
+
+
+class LinearProgram:
+    """One set of rows, under changing objectives and bounds."""
+
+    def __init__(self, rows: Rows) -> None:
+        width = rows.matrix.shape[1]
+        self._columns, self._size = np.arange(width, dtype=np.int32), rows.matrix.nnz
+        self._objective, self._scale = np.zeros(width), 1.0
+        self._highs = _load(
+            rows, self._objective, Box(np.zeros(width), np.ones(width)), np.zeros(width, bool)
+        )
+        _set(self._highs, simplex_strategy=0, simplex_iteration_limit=10_000 + 20 * sum(rows.matrix.shape))
+
+    def add(self, rows: Rows) -> None:
+        matrix = rows.matrix
+        self._size += matrix.nnz
+        self._highs.addRows(
+            len(rows.low), rows.low, rows.high, matrix.nnz, matrix.indptr, matrix.indices, matrix.data
+        )
+
+    def solve(self, objective: Vector, box: Box) -> tuple[Vector, Vector] | None:
+        """The best point and its duals. None for any other outcome."""
+        highs, columns = self._highs, self._columns
+        if objective is not self._objective:
+            self._objective, self._scale = objective, _scale(objective)
+            highs.changeColsCost(len(columns), columns, -objective * self._scale)
+        highs.changeColsBounds(len(columns), columns, box.low, box.high)
+        if self._size < _SMALL:
+            checkpoint()
+            highs.run()
+        else:
+            _run(highs)
+        if highs.getModelStatus().name != "kOptimal":
+            return None
+        solution = highs.getSolution()
+        return np.array(solution.col_value), np.array(solution.row_dual) / -self._scale
+
+    def ray(self) -> Vector | None:
+        """If the last solve found no point, duals that may prove that there is none."""
+        if self._highs.getModelStatus().name != "kInfeasible":
+            return None
+        _, exists, ray = self._highs.getDualRay()
+        return -np.array(ray) if exists else None
+
+    @property
+    def unbounded(self) -> bool:
+        return "Unbounded" in self._highs.getModelStatus().name
+
+
+def solve_mip(
+    rows: Rows, objective: Vector, box: Box, whole: Mask, cutoff: float, hint: Vector | None, nodes: int
+) -> Solved:
+    """Maximise, leaving out what cannot beat `cutoff`. Only for rows whose numbers are of like size."""
+    scale = _scale(objective)
+    doubt = (_GAP + _PRICE * np.minimum(box.high - box.low, 1e4).sum()) / scale
+    cutoff -= 2 * doubt
+    highs = _load(rows, -objective * scale, box, whole)
+    _set(highs, mip_rel_gap=0.0, mip_max_nodes=nodes, mip_detect_symmetry=False, mip_allow_restart=False)
+    _set(highs, objective_bound=-cutoff * scale)
+    if hint is not None:
+        _set(highs, **_WITH_HINT)
+        highs.setSolution(len(hint), np.arange(len(hint), dtype=np.int32), hint)
+    points: list[Vector] = []
+    highs.cbMipSolution.subscribe(lambda event: points.append(np.array(event.data_out.mip_solution)))
+    _run(highs)
+    status, info = highs.getModelStatus().name, highs.getInfo()
+    if highs.getSolution().value_valid:
+        points.append(np.array(highs.getSolution().col_value))
+    if status in ("kInfeasible", "kObjectiveBound"):
+        bound = -math.inf
+    elif status in ("kOptimal", "kSolutionLimit") and info.valid:  # the latter is the limit on nodes
+        bound = -info.mip_dual_bound / scale
+    else:
+        bound = math.inf
+    # Below the cutoff it calls any point optimal.
+    return Solved(points, max(bound, cutoff) + doubt)
+
+
+def _scale(objective: Vector) -> float:
+    return math.ldexp(1.0, _OBJECTIVE_BITS - math.frexp(np.abs(objective).max())[1])
+
+
+def _load(rows: Rows, costs: Vector, box: Box, whole: Mask) -> Any:
+    import highspy
+
+    highs, matrix = highspy.Highs(), rows.matrix
+    # Presolve would discard the basis, and it is where wrong proofs have been reported.
+    _set(highs, output_flag=False, presolve="off")
+    form = int(highspy.MatrixFormat.kRowwise), int(highspy.ObjSense.kMinimize), 0.0
+    numbers = costs, box.low, box.high, rows.low, rows.high, matrix.indptr, matrix.indices, matrix.data
+    highs.passModel(len(costs), len(rows.low), matrix.nnz, *form, *numbers, whole.astype(np.int32))
+    return highs
+
+
+def _set(highs: Any, **options: object) -> None:
+    for name, value in options.items():
+        highs.setOptionValue(name, value)
+
+
+def _run(highs: Any) -> None:
+    # HiGHS reads its time limit in every loop, which is more often than it calls back.
+    try:
+        interruptibly(highs.run, lambda: _set(highs, time_limit=0.0))
+    finally:
+        _set(highs, time_limit=math.inf)

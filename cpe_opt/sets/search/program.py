@@ -1,0 +1,424 @@
+"""The oracle of a 0/1 program. A pool, local search and a warm LP steer, and a MIP solver proves."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self, TypeVar
+
+import numpy as np
+
+from cpe_opt.sets.search.branching import Box, Relaxed, Search, require_exact
+from cpe_opt.sets.search.engine import Engine
+from cpe_opt.sets.search.faces import per_face
+from cpe_opt.sets.search.highs import solve_mip
+from cpe_opt.sets.search.moves import Moves
+from cpe_opt.sets.search.pool import Pool
+from cpe_opt.sets.search.propagation import Propagation
+from cpe_opt.sets.search.relaxation import Relaxation
+from cpe_opt.sets.search.sat import Rules, solve_sat
+from cpe_opt.sets.search.table import SetTable, list_solutions
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, whole_face
+from cpe_solvers.errors import Error
+from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.linear import LinearDescription, Rows, stack_rows
+from cpe_solvers.rounding import relative_error
+from cpe_solvers.rows import row_sums, unit_rows, widened
+
+MOST_LISTED = 4_096
+# Our own nodes before a solver is asked. For each unit of effort, then: our own nodes where no solver
+# serves, HiGHS's nodes times the size of the program, and CP-SAT's deterministic seconds.
+FIRST_NODES, OWN_NODES, HIGHS_WORK, SAT_SECONDS = 40, 500, 3e6, 0.5
+# The effort of `refute` and `maximize`.
+PROOF = 20
+# A quick view's nodes for the best set, for challengers, and for each of those.
+QUICK_NODES, QUICK_PROBING, DIVE = 4, 8, 8
+# While its own nodes leave an excess, a quick view asks a solver once in this many calls of `margins`.
+SOLVE_EVERY = 16
+# HiGHS is believed where a row's coefficients are at most this far apart, and bounds are at most these:
+# for whole columns, and for other columns and rows.
+_EVEN, _LARGEST_WHOLE, _LARGEST = 1e6, 1e6, 1e10
+# The share of its terms by which a row with a continuous column may be missed.
+_DUST = 1e-9
+_SCALING_ROUNDS, _CLIMBING_STEPS, _FEW_ARMS = 20, 30, 8
+
+Answer = TypeVar("Answer", Optimum, Margins)
+
+
+@dataclass
+class _Memory:
+    """What one search leaves to the next."""
+
+    pool: Pool
+    relaxation: Relaxation
+    moves: dict[bytes, Moves] = field(default_factory=dict)
+    cut_tries: int = 10
+    hard: bool = False  # our own nodes have failed to close a tree
+    solved_at: float = -math.inf  # the pool's clock when a solver was last asked
+    too_many: float = math.inf  # open arms of the last face whose sets could not be listed
+
+
+class Program(Engine):
+    """The solutions of `description` and of any further `rules`. Columns may be unbounded."""
+
+    def __init__(self, description: LinearDescription, arm_count: int, rules: Rules | None = None) -> None:
+        self.description = description = (
+            _in_even_units(description) if description.continuous else description
+        )
+        self.arms, self.rules, self.has_known = range(arm_count), rules, description.known is not None
+        self.rows = unit_rows(description.rows)
+        self.whole = description.whole | (not description.continuous)
+        self.box = Box(description.low, description.high)
+        ends = np.abs([description.low, description.high])
+        self.implied = self.box if np.isfinite(ends).all() else self._propagation.narrow(self.box)
+        # Its rows alone say which points are sets; and those points are whole, in a finite box.
+        self.is_closed = description.lazy_cuts is None and rules is None
+        self.is_plain = self.is_closed and not description.continuous and bool(np.isfinite(ends).all())
+        self.is_even = _is_even(self.rows, ends, self.whole)
+        self._magnitudes = abs(self.rows.matrix)
+        self._inexact = self._magnitudes @ ~self.whole > 0
+        self._memory: _Memory | None = None  # without one, no answer depends on earlier ones
+        self._quick = False
+        self._stated: dict[bytes, float] = {}
+
+    def quick(self) -> Self:
+        view = copy.copy(self)
+        view._memory, view._quick, view._stated = self._fresh_memory(), True, {}
+        return view
+
+    def thorough(self) -> Self:
+        view = copy.copy(self)
+        view._quick = False
+        return view
+
+    def within(self, limit: Rows) -> Program:
+        """The same program with further rows on the arms."""
+        rows = stack_rows([self.description.rows, widened(limit, len(self.whole))])
+        return Program(replace(self.description, rows=rows, is_hull=False), len(self.arms), self.rules)
+
+    def without_known(self) -> Program:
+        plain = replace(self.description, known=None)
+        return Program(plain, len(self.arms), self.rules) if self.has_known else self
+
+    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
+        search = self._start(weights, fixed)
+        if not search.finished and (table := self._table(fixed)):
+            return None if (best := table.search(weights)) is None else best.chosen
+        search.solve(PROOF)
+        return require_exact(search)
+
+    def search(self, weights: Vector, fixed: Face, start: Mask | None = None) -> Optimum | None:
+        """`start` is a set of the face that is already known."""
+        search = self._start(weights, fixed, start)
+        if not search.finished and (table := self._table(fixed)):
+            return self._restated(table, table.search(weights))
+        if self._quick:
+            search.glance()
+        else:
+            search.solve(1)
+        return search.optimum()
+
+    def refute(self, weights: Vector, fixed: Face, floor: float, start: Mask | None = None) -> Optimum | None:
+        if table := self._table(fixed):
+            return self._restated(table, table.search(weights))
+        search = self._start(weights, fixed, start)
+        if not search.decides(floor):
+            search.solve(PROOF, floor)
+        return search.optimum()
+
+    def margins(self, weights: Vector, fixed: Face, start: Mask | None = None) -> Margins | None:
+        if table := self._table(fixed):
+            return self._restated(table, table.margins(weights))
+        search = self._start(weights, fixed, start)
+        if not self._quick:
+            search.solve(1)
+            return search.margins()
+        search.glance()
+        if search.pool.clock >= search.memory.solved_at + SOLVE_EVERY:
+            search.solve(1)
+        return search.margins(1, 1) if self.rules else search.margins(QUICK_PROBING, DIVE)
+
+    def known(self, chosen: Mask) -> float:
+        return self.state_known(chosen) if self.has_known else 0.0
+
+    def state_known(self, chosen: Mask, attained: float | None = None, *, is_best: bool = False) -> float:
+        """The best known term that is found for a set. Bounds rest on it, so once stated it stays."""
+        if (key := np.packbits(chosen).tobytes()) not in self._stated:
+            if not is_best:
+                search = self._start(np.zeros(len(chosen)), chosen.astype(np.int8))
+                search.solve(1)
+                if search.best is None and attained is None:
+                    search.find_any()
+                attained = search.total if attained is None else max(search.total, attained)
+            if attained is None or attained == -math.inf:
+                raise Error("no values of the other variables were found that make this set feasible")
+            self._stated.setdefault(key, attained)
+        return self._stated[key]
+
+    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
+        """None if the sets are too many, or not quickly listed."""
+        if self.is_plain:
+            table = (
+                self._table(fixed) if limit <= MOST_LISTED else list_solutions(self.description, fixed, limit)
+            )
+            return table.sets.copy() if table and len(table.sets) <= limit else None
+        # Each set costs two solves.
+        if self.description.lazy_cuts or (self._quick and np.count_nonzero(fixed == OPEN) > _FEW_ARMS):
+            return None
+        return Engine.list_sets(self._for_listing, fixed, limit)
+
+    def linear(self) -> LinearDescription | None:
+        bounded = np.isfinite([self.description.low, self.description.high]).all()
+        return self.description if bounded and self.rules is None else None
+
+    def common_size(self) -> int | None:
+        return self._common_size
+
+    def require_bounded(self) -> None:
+        """For a program that has a set."""
+        if self.has_known and self._start(np.zeros(len(self.arms)), whole_face(len(self.arms))).unbounded:
+            raise Error("the known terms can be made as good as one likes: bound their variables")
+
+    def admits(self, point: Vector) -> bool:
+        totals, separate = np.asarray(self.rows.matrix @ point), self.description.lazy_cuts
+        leeway: Vector | float = 0.0
+        if self.description.continuous:
+            leeway = self._inexact * _DUST * (self._magnitudes @ np.abs(point) + 1e-6)
+        within = (self.rows.low - leeway <= totals) & (totals <= self.rows.high + leeway)
+        return bool(within.all()) and (separate is None or separate(point) is None)
+
+    def rules_out(self, point: Vector) -> bool:
+        """Whether the rows, one at a time, leave the continuous columns no values beside these whole ones."""
+        left = self._propagation.narrow(self.box.fix(np.flatnonzero(self.whole), point[self.whole]))
+        return bool((left.low > left.high).any())
+
+    def _start(self, weights: Vector, fixed: Face, start: Mask | None = None) -> _ProgramSearch:
+        search = _ProgramSearch(self, weights, fixed, self._memory or self._fresh_memory())
+        if start is not None:
+            search.complete(np.arange(len(start)), start)
+        search.run(1)
+        search.climb()
+        return search
+
+    def _restated(self, table: SetTable, best: Answer | None) -> Answer | None:
+        """A table's answer, measured from the known term that has been stated for its set."""
+        if best is None or not self.has_known:
+            return best
+        listed = float(np.asarray(table.known)[(table.sets == best.chosen).all(axis=1)][0])
+        doubt = relative_error(len(self.whole)) * float(np.abs(table.known).max())
+        short = max(listed - self.state_known(best.chosen, listed, is_best=True), 0.0) + doubt
+        if isinstance(best, Margins):
+            return replace(best, excess=short, loss=best.loss - short)
+        return replace(best, excess=short)
+
+    def _fresh_memory(self) -> _Memory:
+        relaxation = Relaxation(self.rows, self.implied, len(self.arms), self.description.lazy_cuts)
+        return _Memory(Pool(len(self.arms), len(self.whole)), relaxation)
+
+    @cached_property
+    def _propagation(self) -> Propagation:
+        return Propagation(self.rows)
+
+    @cached_property
+    def _for_listing(self) -> Program:
+        return self.without_known().thorough()
+
+    @cached_property
+    def _common_size(self) -> int | None:
+        program, ones = self.without_known(), np.ones(len(self.arms))
+        most, least = (program._start(sign * ones, whole_face(len(ones))).ceiling + 1e-6 for sign in (1, -1))
+        return math.floor(most) if np.isfinite(most) and np.floor(most) == -np.floor(least) else None
+
+    @per_face
+    def _table(self, fixed: Face) -> SetTable | None:
+        memory, open_arms = self._memory, int(np.count_nonzero(fixed == OPEN))
+        # A failed listing costs several searches, so a run tries again only when its face has shrunk.
+        if not self.is_plain or (memory and 0.8 * memory.too_many < open_arms <= memory.too_many):
+            return None
+        table = list_solutions(self.description, fixed, MOST_LISTED)
+        if table is None and memory:
+            memory.too_many = open_arms
+        return table
+
+
+class _ProgramSearch(Search):
+    def __init__(self, program: Program, weights: Vector, fixed: Face, memory: _Memory) -> None:
+        super().__init__(weights, fixed, program.box, memory.pool)
+        self._program, self.memory, self._costs = program, memory, program.description.known
+        self._objective = np.append(self.weights, np.zeros(len(program.whole) - len(weights)))
+        if self._costs is not None:
+            self._objective += self._costs
+            self.magnitude += float(np.abs(self._costs).sum())
+            self.negligible = _DUST * self.magnitude
+
+    @property
+    def unbounded(self) -> bool:
+        return self.memory.relaxation.unbounded
+
+    def glance(self) -> None:
+        if self._program.rules is None:
+            self.run(QUICK_NODES)
+            self.climb()
+
+    def solve(self, effort: int, floor: float = -math.inf) -> None:
+        program, memory = self._program, self.memory
+        if program.rules is not None or (program.is_closed and (program.is_even or program.is_plain)):
+            if program.rules is None and not memory.hard:
+                self.run(FIRST_NODES, floor)
+            if self.finished or self.ceiling <= floor:
+                return
+            memory.hard, memory.solved_at = True, self.pool.clock
+            ceiling, is_borne_out = self._ask_solver(self.box, effort, max(self.cutoff(floor), self.total))
+            self.ceiling = min(self.ceiling, ceiling)
+            self.pool.remember(self.weights, self.fixed, self.ceiling)
+            if is_borne_out or program.rules is not None:
+                return
+        memory.solved_at = self.pool.clock
+        self.run(effort * OWN_NODES, floor)
+
+    def find_any(self) -> None:
+        self.solve(PROOF)
+
+    def stated_known(self) -> float:
+        if self._costs is None or self.best is None:
+            return 0.0
+        return self._program.state_known(
+            self.best[: len(self.weights)] > 0.5, self.known, is_best=self.finished
+        )
+
+    def climb(self) -> None:
+        """Make the best move until none gains."""
+        for _ in range(_CLIMBING_STEPS):
+            if self.best is None or self.finished:
+                return
+            gains, partner = self.moves()
+            if gains[arm := gains.argmax()] <= self.negligible:
+                return
+            point, flipped = self.best.copy(), [arm, partner[arm]]
+            point[flipped] = 1 - point[flipped]
+            if self._accept(point) == -math.inf:
+                return
+
+    def moves(self) -> tuple[Vector, Integers]:
+        program, known = self._program, self.memory.moves
+        if self.best is None or not (program.is_closed and program.is_even):
+            return super().moves()
+        if (key := self.best.tobytes() + self.fixed.tobytes()) not in known:
+            if len(known) > _CLIMBING_STEPS:
+                known.clear()
+            known[key] = Moves(program.rows, self.best, self.fixed)
+        return known[key].best(self.weights)
+
+    def complete(self, columns: Integers, values: Mask | Vector) -> float:
+        """The total of the best point found with these values."""
+        return (self.relax(self.box.fix(columns, values)) or Relaxed(-math.inf)).found
+
+    def relax(self, box: Box) -> Relaxed | None:
+        program, arms = self._program, len(self.weights)
+        if (solved := self._solve_lp(box)) is None:
+            return None
+        bound, by_column, best = solved
+        if program.rules is not None:  # only their own solver knows a set when it sees one
+            if box is not self.box:
+                self._met.clear()
+                bound = min(bound, self._ask_solver(box, 1, -math.inf)[0])
+            found = max((total for _, total in self._met), default=-math.inf)
+            return Relaxed(bound, found, (), lambda: by_column[:, :arms])
+
+        point = np.clip(np.zeros(len(box.low)) if best is None else best, box.low, box.high)
+        rounded = np.where(program.whole, np.rint(point), point)
+        free = program.whole & (box.low < box.high)
+        doubt = np.where(free, np.abs(point - rounded), -1)
+        column, found = int(np.argmax(doubt)), -math.inf
+        if doubt[column] < 1e-6:
+            found = self._accept(rounded)
+        elif program.is_plain:  # packing rows let a point be rounded down, and covering rows up
+            found = max(self._accept(np.floor(point + 1e-6)), self._accept(np.ceil(point - 1e-6) + 0.0))
+        if found == -math.inf and not free.any():
+            if not program.description.continuous or program.rules_out(rounded):
+                return None
+            if best is None:
+                raise Error("the LP solver failed on these constraints; check the sizes of their numbers")
+            found = self._offer(rounded)  # only the LP can judge the continuous columns
+        if found > -math.inf and self._costs is None and not free[:arms].any():
+            bound = found
+        parts = box.split(column, point[column]) if free.any() else ()
+        return Relaxed(bound, found, parts, lambda: by_column[:, :arms])
+
+    def _solve_lp(self, box: Box) -> tuple[float, Vector, Vector | None] | None:
+        """With cuts for conflicts, for as long as the search for them pays."""
+        program, memory = self._program, self.memory
+        solved = memory.relaxation.solve(self._objective, box)
+        while len(program.whole) > len(self.weights) and memory.cut_tries > 0 and program.is_even:
+            if solved is None or (point := solved[2]) is None:
+                break
+            if not ((point > 0.6) & (point < 1 - 1e-6) & program.whole).any():
+                break
+            memory.cut_tries -= 1
+            if not memory.relaxation.cut_conflict(self._objective, point, program.box, program.whole):
+                break
+            memory.cut_tries += 5 * (
+                len(memory.relaxation.rows.low) < len(program.rows.low) + len(self.weights)
+            )
+            solved = memory.relaxation.solve(self._objective, box)
+        return solved
+
+    def _accept(self, point: Vector) -> float:
+        """Offer a point, whose whole columns are whole, if it is feasible."""
+        program = self._program
+        doubtful = program.description.continuous and not program.is_even
+        if not program.admits(point) or (doubtful and program.rules_out(point)):
+            return -math.inf
+        return self._offer(point)
+
+    def _offer(self, point: Vector) -> float:
+        return self.offer(point, 0.0 if self._costs is None else float(self._costs @ point))
+
+    def _ask_solver(self, box: Box, effort: int, cutoff: float) -> tuple[float, bool]:
+        """A ceiling, and whether all the points that came with it were feasible."""
+        program, hint = self._program, self.best
+        if program.rules is None and program.is_even:
+            nodes = math.ceil(effort * HIGHS_WORK / (program.rows.matrix.nnz + 1000))
+            solved = solve_mip(
+                self.memory.relaxation.rows, self._objective, box, program.whole, cutoff, hint, nodes
+            )
+        else:
+            rows, seconds = program.description.rows, effort * SAT_SECONDS
+            solved = solve_sat(rows, program.rules, self._objective, box, cutoff, hint, seconds)
+        is_borne_out, whole = True, np.flatnonzero(program.whole)
+        for given in solved.points:
+            point = np.where(program.whole, np.rint(given), given).clip(box.low, box.high) + 0.0
+            total = self._accept(point)
+            if total == -math.inf and program.description.continuous:
+                total = self.complete(whole, point[whole])
+            is_borne_out &= total > -math.inf
+        # A ceiling below a point that we have checked is no proof.
+        if box is self.box and solved.ceiling < self.total - self.negligible:
+            return math.inf, False
+        return solved.ceiling, is_borne_out and solved.ceiling < math.inf
+
+
+def _is_even(rows: Rows, ends: Vector, whole: Mask) -> bool:
+    """For rows whose largest coefficients are near 1."""
+    sizes = np.abs(rows.matrix.data)
+    ends, sides = (np.where(np.isinf(part), 0, part) for part in (ends, np.abs([rows.low, rows.high])))
+    modest = (ends <= np.where(whole, _LARGEST_WHOLE, _LARGEST)).all() and (sides <= _LARGEST).all()
+    return bool(modest and sizes[sizes > 0].min(initial=1) >= 1 / _EVEN)
+
+
+def _in_even_units(description: LinearDescription) -> LinearDescription:
+    """Each continuous column in the power of two that evens out its rows, for the LP solver's tolerances."""
+    rows, width = description.rows, len(description.low)
+    matrix, lengths = rows.matrix.copy(), np.diff(rows.matrix.indptr)
+    bits, column = np.frexp(matrix.data)[1], matrix.indices
+    entries, shift = np.bincount(column, minlength=width).clip(1), np.zeros(width)
+    for _ in range(_SCALING_ROUNDS):
+        usual = np.repeat(row_sums(rows, bits + shift[column]) / lengths.clip(1), lengths)
+        shift = np.where(description.whole, 0.0, np.bincount(column, usual - bits, width) / entries)
+    unit = np.ldexp(1.0, shift.round().astype(int))
+    matrix.data *= unit[column]
+    low, high = description.low / unit, description.high / unit
+    known = None if description.known is None else description.known * unit
+    return replace(description, rows=replace(rows, matrix=matrix), low=low, high=high, known=known)
