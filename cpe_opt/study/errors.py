@@ -11,13 +11,17 @@ if TYPE_CHECKING:
 
 
 class TrialError(Error):
-    """One of the pairs given to `tell_many` was refused."""
+    """What was told for a trial cannot be taken."""
 
     trial: Any  # its id, as it was given
 
 
-class ClosedTrialError(Error):
+class ClosedTrialError(TrialError):
     """The trial already has another value, or has been replaced by a retry."""
+
+
+class RefusedValueError(TrialError):
+    """A value lies outside the stated range. It is stored, and halts the study until one of them changes."""
 
 
 class RunError(Error):

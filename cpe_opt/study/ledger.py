@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import tempfile
-import weakref
 from array import array
+from collections.abc import Collection, Iterable
 from decimal import Decimal
-from typing import IO
 
 import numpy as np
 
 from cpe_opt.study.values import VALUE
 from cpe_solvers.arrays import Vector
 
-PENDING, REPLACED = -1, -2  # in place of an offset, for a trial without values
+PENDING, REPLACED = -1, -2  # in place of a rank, for a trial without values
 _WIDTH = VALUE.itemsize
-_KEPT_IN_MEMORY = 64 * 2**20  # bytes of values; more go to a temporary file
 
 
 class Ledger:
@@ -28,12 +24,13 @@ class Ledger:
 
     def __init__(self, arm_count: int, price: Vector | None) -> None:
         self.arms, self.positions, self.counts = array("i"), array("q"), array("i")
-        self.offsets = array("q")  # where each trial's values lie in the archive
+        self.ranks = array("q")  # how many trials were told before each
+        self.told = 0
         self.pending: dict[int, None] = {}  # an ordered set
         self.attempts: dict[int, int] = {}  # of each retry, the failures before it
         self.issued = [0] * arm_count  # positions handed out
         self.filled = [0] * arm_count  # positions told, up to the first gap
-        self.past_gaps: dict[tuple[int, int], bytes] = {}  # by arm and position
+        self.past_gaps: dict[tuple[int, int], bytes] = {}  # the early values, by arm and position
         self.samples = 0
         self.reserved = 0
         # Decimals, so that three samples at 0.1 fit a limit of 0.3.
@@ -41,11 +38,7 @@ class Ledger:
         self.reserved_cost = Decimal(0)
         self.awaited = 0  # arms that have not reached their target
         self._targets = [0] * arm_count
-        self._unread = [bytearray() for _ in range(arm_count)]
-        # The archive has all values in the order in which they were told: first on disk, then in memory.
-        self._file: IO[bytes] | None = None
-        self._bytes_on_disk = 0
-        self._recent = bytearray()
+        self._streams = [bytearray() for _ in range(arm_count)]  # up to the first gap
 
     def issue(self, arm: int, position: int, n: int) -> int:
         """Reserve a trial's samples, and return its id."""
@@ -54,9 +47,9 @@ class Ledger:
             self.arms.append(arm)
             self.positions.append(position)
             self.counts.append(n)
-            self.offsets.append(PENDING)
+            self.ranks.append(PENDING)
         except BaseException:
-            del self.arms[trial:], self.positions[trial:], self.counts[trial:], self.offsets[trial:]
+            del self.arms[trial:], self.positions[trial:], self.counts[trial:], self.ranks[trial:]
             raise
         self.pending[trial] = None
         if position == self.issued[arm]:  # else a retry
@@ -69,14 +62,14 @@ class Ledger:
     def record(self, trial: int, values: bytes) -> None:
         """Take in a pending trial's values."""
         arm, before, n = self.arms[trial], self.positions[trial], self.counts[trial]
-        self._recent += values
-        self.offsets[trial] = self.samples
-        self.samples += n
         del self.pending[trial]
+        self.ranks[trial] = self.told
+        self.told += 1
+        self.samples += n
         if before != self.filled[arm]:
             self.past_gaps[arm, before] = values
             return
-        self._unread[arm] += values
+        self._streams[arm] += values
         self.filled[arm] = after = before + n
         if before < self._targets[arm] <= after:
             self.awaited -= 1
@@ -90,38 +83,51 @@ class Ledger:
     def replace(self, trial: int) -> None:
         """Close a failed trial, whose positions a retry will take."""
         del self.pending[trial]
-        self.offsets[trial] = REPLACED
+        self.ranks[trial] = REPLACED
 
-    def expect(self, arms: list[int], targets: list[int]) -> None:
-        """Count in `awaited` until each arm is filled up to its target."""
-        self.awaited = 0
-        for arm, target in zip(arms, targets, strict=True):
+    def values(self, trial: int) -> bytes:
+        arm, position = self.arms[trial], self.positions[trial]
+        if self.is_early(arm, position):
+            return self.past_gaps[arm, position]
+        return bytes(self._streams[arm][position * _WIDTH : (position + self.counts[trial]) * _WIDTH])
+
+    def overwrite(self, trial: int, values: bytes) -> None:
+        arm, position = self.arms[trial], self.positions[trial]
+        if self.is_early(arm, position):
+            self.past_gaps[arm, position] = values
+        else:
+            self._streams[arm][position * _WIDTH : position * _WIDTH + len(values)] = values
+
+    def take_back(self, trials: Collection[int]) -> None:
+        """Make told trials pending again. Later values of their arms become early."""
+        arms = {self.arms[trial] for trial in trials}
+        told = [trial for trial, rank in enumerate(self.ranks) if rank >= 0 and self.arms[trial] in arms]
+        self.past_gaps |= {(self.arms[trial], self.positions[trial]): self.values(trial) for trial in told}
+        for trial in trials:
+            del self.past_gaps[self.arms[trial], self.positions[trial]]
+            self.ranks[trial], self.pending[trial] = PENDING, None
+            self.samples -= self.counts[trial]
+        for arm in arms:
+            self.filled[arm], self._streams[arm] = 0, bytearray()
+            self._close_gap(arm)
+
+    def is_early(self, arm: int, position: int) -> bool:
+        """Whether a value overtook an earlier trial of its arm. It may be untypical, so no round reads it."""
+        return position >= self.filled[arm]
+
+    def expect(self, targets: Iterable[tuple[int, int]]) -> None:
+        """Count in `awaited` until each of these arms is filled up to its target."""
+        self.awaited, self._targets = 0, [0] * len(self.filled)
+        for arm, target in targets:
             self._targets[arm] = target
             self.awaited += self.filled[arm] < target
 
-    def read(self, arms: list[int], counts: list[int]) -> Vector:
-        """Take the next values off each arm's stream."""
-        values = bytearray()
-        for arm, count in zip(arms, counts, strict=True):
-            unread = self._unread[arm]
-            values += unread[: count * _WIDTH]
-            del unread[: count * _WIDTH]
-        if len(self._recent) > _KEPT_IN_MEMORY:
-            self._spill()
+    def read(self, arms: Iterable[int], starts: Iterable[int], ends: Iterable[int]) -> Vector:
+        """A stretch of each arm's values before its first gap, arm after arm."""
+        streams, values = self._streams, bytearray()
+        for arm, start, end in zip(arms, starts, ends, strict=True):
+            values += streams[arm][start * _WIDTH : end * _WIDTH]
         return np.frombuffer(values, VALUE)
-
-    def unread(self) -> Vector:
-        """The values before each arm's first gap that no round has read, arm after arm."""
-        return np.frombuffer(b"".join(self._unread), VALUE)
-
-    def archived(self, offset: int, count: int) -> bytes:
-        """A stretch of all values, in the order in which they were told."""
-        start, end = (place * _WIDTH - self._bytes_on_disk for place in (offset, offset + count))
-        recent = bytes(self._recent[max(start, 0) : max(end, 0)])
-        if start >= 0 or self._file is None:
-            return recent
-        self._file.seek(offset * _WIDTH)
-        return np.fromfile(self._file, np.uint8, min(end, 0) - start).tobytes() + recent
 
     def cost(self) -> float:
         """The price of all trials that are no longer pending, failed ones too; 1 a sample by default."""
@@ -134,18 +140,7 @@ class Ledger:
         """Move the values that now follow on into the arm's stream."""
         while values := self.past_gaps.get((arm, before := self.filled[arm])):
             self.filled[arm] = after = before + len(values) // _WIDTH
-            self._unread[arm] += values
+            self._streams[arm] += values
             del self.past_gaps[arm, before]
             if before < self._targets[arm] <= after:
                 self.awaited -= 1
-
-    def _spill(self) -> None:
-        """What does not fit on the disk stays in memory."""
-        with contextlib.suppress(OSError):
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            self._file.seek(self._bytes_on_disk)
-            written = self._file.write(self._recent)
-            self._bytes_on_disk += written
-            del self._recent[:written]

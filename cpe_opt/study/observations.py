@@ -1,25 +1,100 @@
-"""A study's values as a table."""
+"""What a study's state shows to its readers: a snapshot for results, and its values as a table."""
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cpe_opt.study.ranges import joined_ranges
+from cpe_opt.study.snapshot import Account, Snapshot, Values
 from cpe_opt.study.state import State
+from cpe_opt.study.streams import joined_ranges
 from cpe_opt.study.values import VALUE
+from cpe_solvers.arrays import Integers
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def take_snapshot(state: State, lock: AbstractContextManager[Any]) -> Snapshot:
+    problem, ledger, rounds, stop_reason = state.problem, state.ledger, state.rounds, state.stop_reason
+    rounds.check_intact()
+    account = Account(
+        certified=stop_reason == "certified",
+        stop_reason=stop_reason,
+        message=message(state),
+        samples=ledger.samples,
+        history_size=len(problem.history.values) - problem.missing,
+        cost=ledger.cost(),
+        pending=len(ledger.pending),
+        failures=state.failures,
+        substituted=len(state.substituted),
+        abandoned=state.abandonments,
+        reissued=len(state.reissued),
+        checks=sum(max(end - ledger.filled[arm], 0) for arm, end in rounds.checks),
+        corrected=len(state.corrected),
+        missing=problem.missing,
+        skipped=problem.origin.earlier.missing_skipped,
+        restated=state.restated,
+        replayed=state.recording is not None,
+        recording=state.recording,
+        trace=tuple(rounds.trace),
+        sets=problem.sets,
+        settings=state.settings,
+        **asdict(state.work),
+    )
+    return Snapshot(
+        account=account,
+        algorithm=rounds.algorithm,
+        read=rounds.read,
+        values_from=partial(_values_from, state),
+        judged=not rounds.absorbed,
+        finished=rounds.finished,
+        # A bound within the tolerance is a certificate in all but name, so it too waits for the guards.
+        halted=stop_reason == "halted" or (rounds.proven and not account.certified),
+        lock=lock,
+    )
+
+
+def message(state: State, refused: int | None = None) -> str:
+    """Why the study has stopped before its end, and how to go on."""
+    if state.refused:
+        trial = next(iter(state.refused)) if refused is None else refused
+        return (
+            f"Trial {trial} of {state.refused[trial]}. The value is kept, and nothing is certified until you "
+            "widen the range, with update(noise=...) or `cpe-opt update --bounds`, or mend a typo, "
+            "with correct(id, value) or `cpe-opt tell --correct`."
+        )
+    if state.rounds.halt or not state.blocking:
+        return state.rounds.halt or ""
+    failure = next(iter(state.blocking.values()))
+    text = f"Trial {failure.trial} of arm {state.trial(failure.trial).arm!r} failed"
+    text += f": {failure.reason}" if failure.reason else "."
+    advice = []
+    if not isinstance(state.settings.on_failure, str):
+        advice.append(
+            f"{len(state.blocking):,} trials in a row failed, so they do not count as "
+            f"{state.settings.on_failure:g}. If they should, say so again with update(on_failure=...) "
+            "or `cpe-opt update --on-failure`."
+        )
+    elif failure.kind != "error":
+        advice.append(
+            "Measuring it again would favour quick values. What is it worth? Tell it a value, or give one "
+            "for all such trials with update(on_failure=NUMBER) or `cpe-opt update --on-failure NUMBER`."
+        )
+        if failure.kind == "lost" and state.settings.on_failure == "stop":
+            advice.append('Give "retry" instead if the loss had nothing to do with the value.')
+    return " ".join([text.removesuffix(".") + ".", *advice]) if advice else text
 
 
 def observations(state: State) -> pd.DataFrame:
     import pandas as pd
 
     problem, ledger, history = state.problem, state.ledger, state.problem.history
-    offsets = np.array(ledger.offsets, np.int64)
-    told = np.flatnonzero(offsets >= 0)
+    told = np.flatnonzero(np.array(ledger.ranks) >= 0)
     arms, positions, counts = (
         np.array(each, np.int64)[told] for each in (ledger.arms, ledger.positions, ledger.counts)
     )
@@ -28,21 +103,49 @@ def observations(state: State) -> pd.DataFrame:
     places[np.lexsort((positions, arms))] = told[np.argsort(arms, kind="stable")]
     order = np.argsort(places)
     told, arms, positions, counts = told[order], arms[order], positions[order], counts[order]
+    early = np.fromiter(map(ledger.is_early, arms.tolist(), positions.tolist()), bool, len(told))
+    values = np.frombuffer(b"".join(map(ledger.values, told.tolist())), VALUE)
 
-    ids = np.concatenate([np.full(len(history.values), -1), told.repeat(counts)])
-    labels = np.fromiter(problem.arms, object, len(problem.arms))
-    values = np.frombuffer(ledger.archived(0, ledger.samples), VALUE)[joined_ranges(offsets[told], counts)]
+    ids = np.append(np.full(len(history.values), -1), told.repeat(counts))
+    owners = np.append(history.arms, arms.repeat(counts))
+    places = np.append(
+        history.positions, history.position_of(arms.repeat(counts), joined_ranges(positions, counts))
+    )
     columns: dict[str, Any] = {
         "id": pd.arrays.IntegerArray(ids, mask=ids < 0),
-        "arm": pd.Series(labels[np.concatenate([history.arms, arms.repeat(counts)])], dtype=object),
+        "arm": pd.Series(np.fromiter(problem.arms, object, len(problem.arms))[owners], dtype=object),
     }
-    if (pools := problem.pools) is not None:
-        items = [pools.items[arm][item] for arm, item in zip(history.arms, history.items, strict=True)]
-        for stretch in zip(arms.tolist(), positions.tolist(), counts.tolist(), strict=True):
-            items += problem.fresh_items(pools, *stretch)
-        columns["item"] = pd.Series(items, dtype=object)
-    columns["value"] = np.concatenate([history.values, values])
+    if problem.pools is not None:
+        by_arm = np.argsort(owners, kind="stable")
+        stretches = np.split(places[by_arm], np.bincount(owners).cumsum()[:-1])
+        items = [item for arm, stretch in enumerate(stretches) for item in problem.items_at(arm, stretch)]
+        columns["item"] = pd.Series(items, by_arm, dtype=object).sort_index()
+    elif state.settings.paired:
+        columns["replicate"] = places
+    columns["value"] = np.append(history.values, values)
     columns["failed"] = np.isin(ids, list(state.substituted))
-    early = (positions >= np.array(ledger.filled, np.int64)[arms]).repeat(counts)
-    columns["early"] = np.concatenate([np.zeros(len(history.values), bool), early])
+    columns["early"] = np.append(np.zeros(len(history.values), bool), early.repeat(counts))
+    if state.recording is not None:
+        columns["replayed"] = True
     return pd.DataFrame(columns)
+
+
+def _values_from(state: State, starts: Integers) -> Values:
+    ledger, history, arms = state.ledger, state.problem.history, np.arange(len(starts))
+    first = history.fresh_before(arms, starts)
+    counts = np.maximum(np.array(ledger.filled, np.int64) - first, 0)
+    arms, first, counts = arms[counts > 0], first[counts > 0], counts[counts > 0]
+    values = ledger.read(arms.tolist(), first.tolist(), (first + counts).tolist())
+    if ledger.past_gaps:
+        early_arms, early_first = np.array(list(ledger.past_gaps), np.int64).T
+        arms, first = np.append(arms, early_arms), np.append(first, early_first)
+        counts = np.append(counts, [len(batch) // VALUE.itemsize for batch in ledger.past_gaps.values()])
+        values = np.append(values, np.frombuffer(b"".join(ledger.past_gaps.values()), VALUE))
+    owners = arms.repeat(counts)
+    positions = history.position_of(owners, joined_ranges(first, counts))
+    if ledger.past_gaps or len(history.values):
+        owners, positions = np.append(owners, history.arms), np.append(positions, history.positions)
+        kept = np.flatnonzero(positions >= starts[owners])
+        kept = kept[np.argsort(owners[kept] << 40 | positions[kept], kind="stable")]
+        owners, positions, values = owners[kept], positions[kept], np.append(values, history.values)[kept]
+    return Values(owners, positions, state.problem.as_rewards(owners, 1, values))

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cpe_opt.algorithms import ALGORITHMS
 from cpe_opt.noise import per_arm
 from cpe_opt.sets.base import DecisionSet
-from cpe_opt.study.history import Earlier, History, read_history
-from cpe_opt.study.pools import Pools
 from cpe_opt.study.settings import Settings
-from cpe_opt.study.trial import Trial, retry_slot, seed_keys
+from cpe_opt.study.streams import History, Orders, Pools, keyed
+from cpe_opt.study.trial import Seeder, Trial
 from cpe_opt.study.values import VALUE, Checker
-from cpe_solvers.arrays import Mask, whole_face
+from cpe_opt.tables.history import Earlier, read_history
+from cpe_solvers.arrays import Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 
 MOST_ARMS = 2_000_000
@@ -29,59 +30,112 @@ def check_sets(sets: Any) -> None:
         raise Error(f"a study takes 1 to {MOST_ARMS:,} arms, not {len(sets.arms):,}")
 
 
-class Problem:
-    """The sets, the noise, the prices, the pools and the history, checked against each other."""
+@dataclass(frozen=True)
+class Origin:
+    """What was worked out once, when the study began."""
 
-    def __init__(self, sets: DecisionSet, settings: Settings, history: Any) -> None:
-        self.sets = sets
+    earlier: Earlier
+    only: Mask | None  # the feasible set, if there is just one
+    common_seeds: bool  # a pool that is paired by default keeps distinct seeds
+    format: int = 2
+
+
+class Problem:
+    """The sets, the prices, the pools and the history, checked against each other."""
+
+    def __init__(self, sets: DecisionSet, settings: Settings, pools: Pools | None, origin: Origin) -> None:
+        self.sets, self.first_settings, self.pools, self.origin = sets, settings, pools, origin
         self.arms = arms = tuple(sets.arms)
-        self.first_settings = settings
-        self.noise = None if settings.noise is None else settings.noise.for_arms(arms)
         self.price = None if settings.price is None else per_arm(settings.price, arms, "price")
         if self.price is not None and self.price.min() < 0:
-            raise Error(
-                f"price must be 0 or more, not {self.price.min():g} for arm {arms[self.price.argmin()]!r}"
-            )
-        self.checker = Checker(arms, self.noise)
-        self.pools = None if settings.items is None else Pools(settings.items, arms, settings.seed)
-        self.paired = bool(settings.paired)
-        if self.pools is not None:
-            if settings.paired is None and self.pools.shared:
-                self.paired = settings.population or ALGORITHMS[settings.algorithm].pairs_by_default(sets)
-            self.pools.paired = self.paired
-        if not isinstance(history, Earlier):
-            history = read_history(history, arms, self.checker, self.pools, settings.seed)
-        self.earlier = history
-        self.history = History(history, self.pools)
+            cheapest = arms[self.price.argmin()]
+            raise Error(f"price must be 0 or more, not {self.price.min():g} for arm {cheapest!r}")
+        earlier, self.orders = origin.earlier, None
+        if pools is not None:
+            if settings.paired:
+                pools.share()
+            seed = settings.seed if origin.format == 1 else keyed(settings.seed, "order")
+            self.orders = Orders(pools.sizes, None if earlier.is_log else seed, bool(settings.paired))
+        self.history = History(earlier, self.orders)
+        self.missing = int(np.isnan(earlier.values).sum())
+        # The most fresh values that each arm can give.
+        self.stock: Integers | None = None if pools is None else pools.sizes - earlier.sizes
+        self._earlier_sizes: list[int] = earlier.sizes.tolist()
         # A study that inherits another's observations must not repeat its seeds, even under the same seed.
-        inherited = len(history.values) << 32 | zlib.crc32(history.values.astype(VALUE))
-        self._keys = seed_keys(settings.seed, len(arms), inherited)
-        self._fresh_orders: dict[int, NDArray[np.int32]] = {}
+        salt = len(earlier.values) << 32 | zlib.crc32(earlier.values.astype(VALUE).data)
+        self._seeder = Seeder.of(settings.seed, len(arms), salt, origin.common_seeds)
+
+    @classmethod
+    def new(cls, sets: DecisionSet, settings: Settings, history: Any) -> Problem:
+        arms, asked = tuple(sets.arms), settings.paired
+        pools = None if settings.items is None else Pools(settings.items, arms)
+        if pools is not None:
+            settings = replace(settings, paired=_pairs_pools(sets, settings, pools))
+            if settings.paired:
+                pools.share()
+        earlier = read_earlier(history, arms, settings, pools)
+        settings = replace(settings, paired=bool(settings.paired or earlier.paired))
+        common_seeds = bool(settings.paired if pools is None else asked)
+        return cls(sets, settings, pools, Origin(earlier, _only_set(sets), common_seeds))
 
     def trial(self, trial_id: int, arm: int, position: int, n: int, attempt: int) -> Trial:
-        slot = position * len(self.arms) + arm
-        if self.first_settings.paired and n == 1:
-            slot = position * len(self.arms)
-        elif attempt:
-            slot = retry_slot(slot, attempt)
-        items = None if self.pools is None else self.fresh_items(self.pools, arm, position, n)
-        return Trial(trial_id, self.arms[arm], n, position, slot, self._keys, items)
+        items, earlier = None, self._earlier_sizes[arm]
+        places: Sequence[int] = range(earlier + position, earlier + position + n)
+        if self.pools is not None:
+            if earlier:
+                places = self.history.position_of(arm, np.arange(position, position + n)).tolist()
+            items = self.items_at(arm, places if earlier else slice(position, position + n))
+        return Trial(trial_id, self.arms[arm], n, position, attempt, items, arm, places, self._seeder)
 
-    def fresh_items(self, pools: Pools, arm: int, position: int, n: int) -> list[Any]:
-        """A stretch of the arm's random order, without the items that history has scored."""
-        if arm not in self._fresh_orders:
-            self._fresh_orders[arm] = np.delete(
-                pools.order(arm), self.history.positions[self.history.of(arm)]
+    def items_at(self, arm: int, positions: Sequence[int] | Integers | slice) -> list[Any]:
+        if self.pools is None or self.orders is None:
+            raise ValueError("the study has no items")
+        pool = self.pools.items[arm]
+        return [pool[index] for index in self.orders[arm][positions].tolist()]
+
+    def as_rewards(self, arms: Integers, counts: Integers | int, values: Vector) -> Vector:
+        """Values as algorithms see them: with the known amounts, and negated if the goal is to minimise."""
+        if self.sets.amounts is not None:
+            values = values + self.sets.amounts[arms].repeat(counts)
+        return values * self.first_settings.sign
+
+
+def read_earlier(history: Any, arms: tuple[Any, ...], settings: Settings, pools: Pools | None) -> Earlier:
+    check, seed = Checker(arms, settings.noise).array, keyed(settings.seed, "history")
+    items = None if pools is None else pools.items
+    return read_history(history, arms, pools=items, paired=settings.paired, seed=seed, check=check)
+
+
+def _pairs_pools(sets: DecisionSet, settings: Settings, pools: Pools) -> bool:
+    """Whether all arms visit their items in one order."""
+    same, overlapping = pools.overlap()
+    # Items that stand for a population are random, so the values of two arms on one of them are dependent.
+    needed = settings.population and overlapping and settings.delta is not None
+    if settings.paired is False:
+        if needed:
+            raise Error(
+                "arms that share items from a population depend on each other, so a certificate needs them "
+                "paired: leave paired out, or give each arm items of its own"
             )
-        pool = pools.items[arm]
-        return [pool[index] for index in self._fresh_orders[arm][position : position + n].tolist()]
+        return False
+    if same:
+        return settings.paired or needed or ALGORITHMS[settings.algorithm].pairs_by_default(sets)
+    if settings.paired:
+        raise Error("paired needs the same items for all arms, but their pools differ")
+    if overlapping:
+        raise Error(
+            "the arms' pools overlap but differ, which is ambiguous. To compare all arms on the same items, "
+            "give one list of items. To judge each arm by its own pool, give paired=False (--unpaired)"
+        )
+    return False
 
-    def only_set(self) -> Mask | None:
-        """The feasible set, if there is provably just one. Raises if there is none."""
-        face = whole_face(len(self.arms))
-        first = self.sets.search(np.zeros(len(face)), face)
-        if first is None:
-            raise Error("no set is feasible, so there is nothing to choose")
-        farthest = self.sets.search(np.where(first.chosen, -1.0, 1.0), face)
-        alone = farthest is not None and farthest.excess < 1 and (farthest.chosen == first.chosen).all()
-        return first.chosen if alone else None
+
+def _only_set(sets: DecisionSet) -> Mask | None:
+    """The feasible set, if there is provably just one. Raises if there is none."""
+    face = whole_face(len(sets.arms))
+    first = sets.search(np.zeros(len(face)), face)
+    if first is None:
+        raise Error("no set is feasible, so there is nothing to choose")
+    farthest = sets.search(np.where(first.chosen, -1.0, 1.0), face)
+    alone = farthest is not None and farthest.excess < 1 and (farthest.chosen == first.chosen).all()
+    return first.chosen if alone else None

@@ -1,34 +1,32 @@
-"""Drives the algorithm: plans in, values in, findings out."""
+"""One run of the algorithm over the arms' streams: plans in, values in, findings out, and their checks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NoReturn, TypeVar
 
 import numpy as np
 
 from cpe_opt.algorithms import ALGORITHMS
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
-from cpe_opt.study.facts import Judged, Planned
+from cpe_opt.study import guards
+from cpe_opt.study.facts import Checked, Judged, Planned, Restarted
 from cpe_opt.study.interrupts import uninterrupted
 from cpe_opt.study.ledger import Ledger
 from cpe_opt.study.problem import Problem
 from cpe_opt.study.settings import Settings
-from cpe_solvers.arrays import OPEN, Integers, Mask
+from cpe_opt.study.snapshot import TracePoint
+from cpe_opt.study.streams import keyed
+from cpe_solvers.arrays import OPEN, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Stats
 from cpe_solvers.registry import resolve_solver
 
+LARGEST_ROUND = 500_000_000  # fresh values
+_FIRST_CHECK = 32  # values; the guards look again whenever their number has doubled
 _Choice = TypeVar("_Choice")
-
-
-class TracePoint(NamedTuple):
-    """Where a study stood after a round."""
-
-    samples: int  # values read by the rounds so far, from history too
-    max_loss: float | None
-    open_arms: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,124 +53,226 @@ class OnlyChoice(Algorithm):
         return Finding(self._only, self._only.astype(np.int8), None if self.task.delta is None else 0.0)
 
 
+class Retired(Algorithm):
+    """Stands in for the algorithm of a format-1 file. It keeps that one's findings, but cannot go on."""
+
+    def plan(self) -> NoReturn:
+        raise TypeError("a retired algorithm must be restarted")
+
+    judge = plan
+
+
 class Rounds:
     """The algorithm's side of a study."""
 
-    def __init__(self, problem: Problem, ledger: Ledger, only: Mask | None, record: bool) -> None:
+    def __init__(
+        self, problem: Problem, ledger: Ledger, settings: Settings, record: bool, retired: bool = False
+    ) -> None:
         self._problem, self._ledger = problem, ledger
-        settings, noise = problem.first_settings, problem.noise
-        kind = ALGORITHMS[settings.algorithm]
-        if noise is not None and problem.sets.amounts is not None:
-            noise = noise.plus(problem.sets.amounts)
-        supply = None if problem.pools is None else problem.pools.sizes
-        self.task = Task(
-            problem.sets.for_goal(settings.sign),
-            noise.negated() if noise and settings.sign < 0 else noise,
-            settings.delta,
-            price=problem.price,
-            pool_sizes=None if settings.population else supply,
-            supply=supply,
-            paired=problem.paired,
-            min_round=settings.min_round,
-            rounds=settings.rounds,
-            solver=resolve_solver(settings.solver or "auto") if kind.tests_disagreement else None,
-            seed=settings.seed,
-            queries=[] if record else None,
-        )
-        self.set_limits(settings)
-        self.algorithm = kind.for_task(self.task) if only is None else OnlyChoice(self.task, only)
+        self.task = task = _task(problem, settings, record)
+        self.read: Integers = np.zeros(len(problem.arms), np.int64)  # values of each stream absorbed
+        self._tolerance = settings.tolerance
+        self.earlier_tolerances: list[tuple[int, float]] = []  # each until that many values are read
+        self._set_budget(settings)
+        self.algorithm: Algorithm
+        if problem.origin.only is not None:
+            self.algorithm = OnlyChoice(task, problem.origin.only)
+        else:
+            self.algorithm = Retired(task) if retired else ALGORITHMS[settings.algorithm].for_task(task)
+        self.retired = isinstance(self.algorithm, Retired)
+        self._guarded = task.delta is not None and not isinstance(self.algorithm, OnlyChoice | Retired)
         self.current: Round | None = None
         self.finished = False  # the algorithm has nothing more to do under the present limits
         self.absorbed = False  # the current round is absorbed, but its finding is not adopted yet
-        self.read: Integers = np.zeros(len(problem.arms), np.int64)  # values of each stream absorbed
+        self.checked: Checked | None = None  # since the last finding
         self.trace: list[TracePoint] = []
-        self.work = Stats()
+        self._next_check = _FIRST_CHECK
         self._changing = False
 
     def set_limits(self, settings: Settings) -> None:
+        if settings.tolerance != self._tolerance:
+            read = int(self.read.sum())
+            earlier = [*self.earlier_tolerances, (read, self._tolerance)]
+            self._tolerance = settings.tolerance
+            self.follow([(min(until, read), tolerance) for until, tolerance in earlier])
+            self.checked = self.checked if self.halt else None
+        self._set_budget(settings)
+        self.finished = False
+
+    def follow(self, earlier_tolerances: Sequence[tuple[int, float]]) -> None:
+        """Aim for each tolerance where an earlier run did, since another run is another chance of error."""
+        self.earlier_tolerances, read, loss = list(earlier_tolerances), self.read.sum(), self._max_loss
+        ahead = (tolerance for until, tolerance in earlier_tolerances if read < until and tolerance < loss)
+        self.task.tolerance = next(ahead, self._tolerance)
+
+    @property
+    def proven(self) -> bool:
+        """Whether the algorithm's bound is within the tolerance. A certificate needs the guards too."""
+        return self._max_loss <= self._tolerance and self.task.delta is not None
+
+    @property
+    def certified(self) -> bool:
+        checked = self.checked
+        passed = not self._guarded or (checked is not None and checked.final and not checked.wanted)
+        return passed and self.proven and not self.halt
+
+    @property
+    def halt(self) -> str | None:
+        finding = self.algorithm.finding
+        return (self.checked and self.checked.doubt) or (finding and finding.halt) or None
+
+    @property
+    def checks(self) -> Sequence[tuple[int, int]]:
+        """The fresh values that a certificate waits for: arms, and how many each must have."""
+        return self.checked.wanted if self.checked is not None and self.proven else ()
+
+    @property
+    def due(self) -> bool:
+        """Whether there is a choice to make."""
+        if self._ledger.awaited or self.halt:
+            return False
+        if self.proven and not self.absorbed:
+            return not self.certified
+        return self.current is not None or not self.finished or self._check_due()
+
+    def choose(self, replayed: bool) -> Planned | Judged | Checked | Restarted:
+        """Make the choice that is due. This is where solvers run."""
+        if self.retired:
+            return Restarted([])
+        if not self.absorbed and (self.proven or (self.current is None and self._check_due())):
+            return self._check(replayed)
+        if self.current is None:
+            plan, work = self._counting_work(self.algorithm.plan)
+            return Planned(plan and self._within_reach(plan), work)
+        with uninterrupted():
+            self._absorb()
+        return Judged(*self._counting_work(self.algorithm.judge))
+
+    def begin(self, plan: Plan | None) -> None:
+        if plan is None:
+            self.finished, self._next_check = True, 0  # the last word is checked too
+            return
+        history, starts = self._problem.history, self.read[plan.arms]
+        ends = history.fresh_before(plan.arms, starts + plan.counts)
+        self.current = Round(plan, history.fresh_before(plan.arms, starts), ends)
+
+    def conclude(self, finding: Finding) -> None:
+        self._absorb()
+        self._changing = True
+        self.algorithm.adopt(finding)
+        if self.current is not None and len(self.current.plan.arms):
+            open_arms = int(np.count_nonzero(finding.fixed == OPEN))
+            self.trace.append(TracePoint(int(self.read.sum()), finding.max_loss, open_arms))
+        if self.earlier_tolerances:
+            self.follow(self.earlier_tolerances)
+        self.current, self.checked, self.absorbed, self._changing = None, None, False, False
+
+    def note(self, checked: Checked) -> None:
+        self.checked, self._next_check = checked, max(2 * self._values_known(), _FIRST_CHECK)
+
+    def check_intact(self) -> None:
+        """A fault half-way through a change, as when memory runs out, must not count a round twice."""
+        if self._changing:
+            raise Error("the study broke down inside a round; save(path) reads its values again")
+
+    @property
+    def _max_loss(self) -> float:
+        finding = self.algorithm.finding
+        return math.inf if finding is None or finding.max_loss is None else float(finding.max_loss)
+
+    def _set_budget(self, settings: Settings) -> None:
         task, free = self.task, self._problem.history.sizes
-        task.tolerance, task.budget, task.max_cost = settings.tolerance, settings.budget, settings.max_cost
+        task.budget, task.max_cost = settings.budget, settings.max_cost
         if settings.delta is None:  # history lengthens a schedule, but must not steer a certificate
             if task.budget is not None:
                 task.budget += int(free.sum())
             if task.max_cost is not None and task.price is not None:
                 task.max_cost += float(task.price @ free)
-        self.finished = False
 
-    @property
-    def certified(self) -> bool:
-        finding = self.algorithm.finding
-        if finding is None or finding.max_loss is None or finding.halt or self.task.delta is None:
-            return False
-        return bool(finding.max_loss <= self.task.tolerance)
-
-    @property
-    def halt(self) -> str | None:
-        return None if self.algorithm.finding is None else self.algorithm.finding.halt
-
-    @property
-    def due(self) -> bool:
-        """Whether the algorithm has a choice to make."""
-        if self.current is not None:
-            return not self._ledger.awaited and (self.absorbed or not self.certified)
-        return not (self.finished or self.certified or self.halt)
-
-    def choose(self) -> Planned | Judged:
-        """Make the choice that is due. This is where solvers run."""
-        if self.current is None:
-            return Planned(*self._counting_work(self.algorithm.plan))
-        with uninterrupted():
-            self._absorb()
-        return Judged(*self._counting_work(self.algorithm.judge))
-
-    def begin(self, fact: Planned) -> None:
-        self._add_work(fact.work)
-        if (plan := fact.plan) is None:
-            self.finished = True
-            return
-        history, starts = self._problem.history, self.read[plan.arms]
-        ends = history.fresh_before(plan.arms, starts + plan.counts)
-        self._ledger.expect(plan.arms.tolist(), ends.tolist())
-        self.current = Round(plan, history.fresh_before(plan.arms, starts), ends)
-
-    def conclude(self, fact: Judged) -> None:
-        self._absorb()
-        self._changing = True
-        self.algorithm.adopt(fact.finding)
-        self._add_work(fact.work)
-        open_arms = int(np.count_nonzero(fact.finding.fixed == OPEN))
-        if self.current is not None and len(self.current.plan.arms):
-            self.trace.append(TracePoint(int(self.read.sum()), fact.finding.max_loss, open_arms))
-        self.current, self.absorbed, self._changing = None, False, False
-
-    def check_intact(self) -> None:
-        """A fault half-way through a change, as when memory runs out, must not count a round twice."""
-        if self._changing:
-            raise Error(
-                "the study broke down inside a round; give its observations() to a new one as history"
-            )
+    def _within_reach(self, plan: Plan) -> Plan:
+        task, size = self.task, plan.counts.sum(dtype=float)
+        if size - len(self._problem.history.values) <= LARGEST_ROUND:
+            return plan
+        if task.max_cost is not None and task.price is not None and task.price.min() > 0:
+            size = min(size, task.max_cost / task.price.min())
+        if min(size, math.inf if task.budget is None else task.budget) <= LARGEST_ROUND:
+            return plan
+        raise Error(
+            f"the next round would take {size:.3g} samples, and the limit is {LARGEST_ROUND:,}; "
+            "give a larger tolerance, more rounds or a budget"
+        )
 
     def _absorb(self) -> None:
         self.check_intact()
         if self.absorbed:
             return
-        if self.current is None or self._ledger.awaited:
-            raise ValueError("a finding needs a complete round")
+        if (current := self.current) is None:
+            raise ValueError("a finding needs a round")
+        plan = current.plan
+        values = self._stretches(plan.arms, self.read[plan.arms], plan.counts, current.starts, current.ends)
         self._changing = True
-        plan = self.current.plan
-        fresh = self._ledger.read(plan.arms.tolist(), (self.current.ends - self.current.starts).tolist())
-        values = self._problem.history.merge(plan.arms, self.read[plan.arms], plan.counts, fresh)
-        if (amounts := self._problem.sets.amounts) is not None:
-            values += amounts[plan.arms].repeat(plan.counts)
-        values *= self._problem.first_settings.sign
         self.algorithm.absorb(plan, values)
         self.read[plan.arms] += plan.counts
         self.absorbed, self._changing = True, False
+
+    def _stretches(
+        self, arms: Integers, starts: Integers, counts: Integers, fresh_starts: Integers, fresh_ends: Integers
+    ) -> Vector:
+        fresh = self._ledger.read(arms.tolist(), fresh_starts.tolist(), fresh_ends.tolist())
+        values = self._problem.history.merge(arms, starts, counts, fresh)
+        if len(values) != counts.sum():
+            raise ValueError("a finding needs a complete round")
+        return self._problem.as_rewards(arms, counts, values)
+
+    def _values_known(self) -> int:
+        return self._ledger.samples + len(self._problem.history.values)
+
+    def _check_due(self) -> bool:
+        return self._guarded and self._values_known() >= self._next_check
+
+    def _check(self, replayed: bool) -> Checked:
+        problem, task, filled = self._problem, self.task, np.array(self._ledger.filled, np.int64)
+        if task.noise is None:
+            raise ValueError("a certificate needs a noise model")
+        arms, zeros = np.arange(len(filled)), np.zeros_like(filled)
+        counts = problem.history.position_of(arms, filled)
+        values = self._stretches(arms, zeros, counts, zeros, filled)
+        earlier = problem.history.sizes if problem.pools is None or problem.origin.earlier.is_log else zeros
+        if problem.missing:
+            missing = np.bincount(arms.repeat(counts)[np.isnan(values)], minlength=len(arms))
+            counts, earlier, values = counts - missing, earlier - missing, values[~np.isnan(values)]
+        sample = guards.Sample(problem.arms, counts, values, earlier, task.noise, task.paired, replayed)
+        spare = np.inf if problem.stock is None else problem.stock - filled
+        if (doubt := guards.doubt(sample, spare)) or not self.proven:
+            return Checked(doubt, [], final=False)
+        wanted = np.minimum(guards.values_wanted(sample, self.algorithm, self.read), spare).astype(np.int64)
+        ends = [(arm, int(filled[arm] + wanted[arm])) for arm in np.flatnonzero(wanted > 0).tolist()]
+        return Checked(None, ends, final=True)
 
     def _counting_work(self, choose: Callable[[], _Choice]) -> tuple[_Choice, Stats]:
         work = self.algorithm.oracle.stats = Stats()
         return choose(), work
 
-    def _add_work(self, work: Stats) -> None:
-        for name in Stats.__slots__:
-            setattr(self.work, name, getattr(self.work, name) + getattr(work, name))
+
+def _task(problem: Problem, settings: Settings, record: bool) -> Task:
+    noise = None if settings.noise is None else settings.noise.for_arms(problem.arms)
+    if noise is not None and problem.sets.amounts is not None:
+        noise = noise.plus(problem.sets.amounts)
+    supply, earlier = None if problem.pools is None else problem.pools.sizes, problem.origin.earlier
+    takes_solver = ALGORITHMS[settings.algorithm].tests_disagreement
+    return Task(
+        problem.sets.for_goal(settings.sign),
+        noise.negated() if noise and settings.sign < 0 else noise,
+        settings.delta,
+        settings.tolerance,
+        price=problem.price,
+        pool_sizes=None if settings.population else supply,
+        supply=supply,
+        logged=earlier.sizes if earlier.is_log else None,
+        paired=bool(settings.paired),
+        min_round=settings.min_round,
+        rounds=settings.rounds,
+        solver=resolve_solver(settings.solver or "auto") if takes_solver else None,
+        seed=keyed(settings.seed, "algorithm"),
+        queries=[] if record else None,
+    )

@@ -8,11 +8,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cpe_opt.study.ranges import joined_ranges
+from cpe_opt.study.streams import joined_ranges
 from cpe_solvers.arrays import Integers
 
 Marks: TypeAlias = Callable[[], Iterable[tuple[int, int]]]
 _SORTED_AT_ONCE = 2**16
+# Drift would favour the arms measured last, so no batch holds more than this share of its arm's values.
+_LARGEST_SHARE, _SMALLEST_PASS = 1 / 8, 4
 # Reading ahead stops at this many rounds' worth of values, or this many values if that is more.
 AHEAD_ROUNDS, AHEAD_VALUES = 2, 512
 _AHEAD_BATCHES = 128  # at least about this many, so that few open arms can still occupy many workers
@@ -47,18 +49,29 @@ class Queue:
 
 
 def interleaved(arms: Integers, starts: Integers, ends: Integers, cap: int) -> Iterator[tuple[int, int]]:
-    """Marks at most `cap` apart, such that all arms advance in proportion."""
-    pieces = -((starts - ends) // cap)
+    """Marks at most `cap` apart, such that all arms advance in proportion.
+
+    Batches pass over the arms there and back, which cancels a steady drift.
+    """
+    lengths = np.maximum(ends - starts, 0)
+    pieces = -(-lengths // cap)
+    if cap > 1:
+        passes = np.ceil(lengths / np.maximum(ends * _LARGEST_SHARE, _SMALLEST_PASS)).astype(np.int64)
+        pieces = np.maximum(pieces, passes + passes % 2 * (passes > 1))
     if pieces.max(initial=0) <= 1:
         yield from zip(arms.tolist(), ends.tolist(), strict=True)
         return
+    sizes, longer = np.divmod(lengths, np.maximum(pieces, 1))
     laps = -(-int(pieces.sum()) // max(_SORTED_AT_ONCE, len(arms)))
     for lap in range(laps):
         first, last = -(-pieces * lap // laps), -(-pieces * (lap + 1) // laps)
         owners, steps = np.arange(len(arms)).repeat(last - first), joined_ranges(first, last - first)
-        order = np.argsort(steps / pieces[owners], kind="stable")
-        owners, steps = owners[order], steps[order]
-        marks = np.minimum(starts[owners] + (steps + 1) * cap, ends[owners])
+        if cap > 1:
+            order = np.lexsort((owners * (1 - steps % 2 * 2), (steps + 0.5) / pieces[owners]))
+        else:
+            order = np.argsort(steps / pieces[owners], kind="stable")
+        owners, done = owners[order], steps[order] + 1
+        marks = starts[owners] + done * sizes[owners] + np.minimum(done, longer[owners])
         yield from zip(arms[owners].tolist(), marks.tolist(), strict=True)
 
 

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cpe_opt.algorithms import ALGORITHMS
-from cpe_opt.noise import LARGEST_VALUE, Noise, PerArm
+from cpe_opt.noise import LARGEST_VALUE, Bounded, Noise, PerArm, SubGaussian
+from cpe_solvers.arrays import Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.solver import Solver
 
 LARGEST_BATCH = 1_000_000
 LARGEST_COUNT = 10**18
 DEFAULT_WITH_DELTA, DEFAULT_WITHOUT_DELTA = "race", "challenger"
-# The settings that may change while a study runs.
+_NOISES = "Bounded(low, high), SubGaussian(sigma), Normal() or Empirical()"
+# The settings that a script may change when it resumes a study.
 ADJUSTABLE = ("budget", "max_cost", "tolerance", "on_failure")
 
 
@@ -37,12 +39,13 @@ class Settings:
     algorithm: str = ""
     solver: str | Solver | None = None
     items: Sequence[Any] | Mapping[Any, Sequence[Any]] | None = None
-    paired: bool | None = None
+    paired: bool | None = None  # None only until the study has decided
     population: bool = False
     batched: bool | int = False
     min_round: int = 1
     rounds: int | None = None
     on_failure: str | float = "stop"
+    arm_columns: Mapping[str, Sequence[str]] | None = None
 
     def __post_init__(self) -> None:
         for name, value in self._normalised().items():
@@ -81,6 +84,8 @@ class Settings:
             "batched": bool(self.batched)
             if isinstance(self.batched, bool | np.bool_)
             else whole_number(self.batched, "batched", least=0, most=LARGEST_BATCH),
+            "paired": None if self.paired is None else _truth(self.paired, "paired"),
+            "population": _truth(self.population, "population"),
             "min_round": whole_number(self.min_round, "min_round", least=1),
             "rounds": None if self.rounds is None else whole_number(self.rounds, "rounds", least=1),
             "on_failure": real_number(self.on_failure, "on_failure") if recorded else self.on_failure,
@@ -92,9 +97,7 @@ class Settings:
         if not isinstance(self.algorithm, str) or self.algorithm not in ALGORITHMS:
             raise Error(f"algorithm must be one of {', '.join(ALGORITHMS)}, not {self.algorithm!r}")
         if not isinstance(self.noise, Noise | None):
-            raise Error(
-                f"noise must be Bounded(low, high), SubGaussian(sigma) or Normal(), not {self.noise!r}"
-            )
+            raise Error(f"noise must be {_NOISES}, not {self.noise!r}")
         if self.delta is not None and not 0 < self.delta < 1:
             raise Error(f"delta is a chance of error, above 0 and below 1, not {self.delta:g}")
         if isinstance(self.on_failure, str) and self.on_failure not in ("stop", "retry"):
@@ -105,15 +108,30 @@ class Settings:
         if self.delta is None and not limited:
             raise Error("give delta, to certify an answer, or a budget or max_cost, to do the best within it")
         if self.delta is not None and self.noise is None:
-            raise Error("delta needs noise: Bounded(low, high), SubGaussian(sigma) or Normal()")
-        if not (limited or self.tolerance > 0 or self.items is not None):
-            raise Error(
-                "an exact tie would never end: give a tolerance above 0, a budget, a max_cost or items"
-            )
+            raise Error(f"delta needs noise: {_NOISES}")
+        if self.population and self.items is None:
+            raise Error("population says what the items stand for, so it needs items")
         if self.max_cost is not None and self.price is None:
             raise Error("max_cost needs price, the cost of one sample of each arm")
         if self.solver is not None and not ALGORITHMS[self.algorithm].tests_disagreement:
             raise Error(f"algorithm {self.algorithm!r} tests no disagreement, so it takes no solver")
+
+
+def plain_noise(noise: Noise, arms: Sequence[Hashable]) -> Noise:
+    """The same model with its numbers in arm order, so that it can be compared and stored."""
+    given = noise.for_arms(arms)
+    if given.values is not None:
+        low, high = shortest(given.values.low), shortest(given.values.high)
+        # Bounded takes equal ends only arm by arm.
+        return Bounded(low, high) if low != high else Bounded(*[given.values.low.tolist()] * 2)
+    if given.sigma is not None:
+        within: Any = given.means and [shortest(given.means.low), shortest(given.means.high)]
+        return SubGaussian(shortest(given.sigma), within)
+    return noise
+
+
+def shortest(numbers: Vector) -> Any:
+    return float(numbers[0]) if (numbers == numbers[0]).all() else numbers.tolist()
 
 
 def real_number(given: Any, name: str, least: float = -LARGEST_VALUE) -> float:
@@ -134,6 +152,12 @@ def whole_number(given: Any, name: str, least: int, most: float = LARGEST_COUNT)
     if int(given) > most:
         raise Error(f"{name} must be at most {most:,}, not {given}")
     return int(given)
+
+
+def _truth(given: Any, name: str) -> bool:
+    if not isinstance(given, bool | np.bool_):
+        raise Error(f"{name} must be True or False, not {given!r}")
+    return bool(given)
 
 
 def _is_finite(number: Any) -> bool:

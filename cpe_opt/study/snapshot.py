@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from cpe_opt.algorithms.base import Algorithm
 from cpe_opt.sets.base import DecisionSet
+from cpe_opt.study.facts import Recording
 from cpe_opt.study.settings import Settings
 from cpe_solvers.arrays import Integers, Mask, Vector
 
@@ -55,6 +56,7 @@ class Account:
     skipped: int = 0  # items of a log that are left out, as missing at random
     restated: bool = False  # the noise was stated anew after values were seen
     replayed: bool = False  # the values are drawn from a recording, not measured
+    recording: Recording | None = None  # which one
     oracle_calls: int
     solver_calls: int
     cuts: int

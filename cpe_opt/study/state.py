@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
-from itertools import islice
 
 import numpy as np
 
-from cpe_opt.study.facts import Asked, Fact, Failed, Judged, Planned, Told, Updated
+from cpe_opt.study import facts
+from cpe_opt.study.facts import Choice, Fact, Failed, Recording
+from cpe_opt.study.guards import FailureStreak
 from cpe_opt.study.interrupts import uninterrupted
 from cpe_opt.study.ledger import Ledger
 from cpe_opt.study.problem import Problem
-from cpe_opt.study.rounds import OnlyChoice, Round, Rounds
+from cpe_opt.study.rounds import OnlyChoice, Rounds
 from cpe_opt.study.schedule import Marks, Queue, ahead, fair_share, interleaved
 from cpe_opt.study.settings import ADJUSTABLE, Settings
 from cpe_opt.study.trial import Trial
-from cpe_solvers.arrays import Mask
+from cpe_opt.study.values import VALUE, Checker, OutOfRangeError
+from cpe_solvers.arrays import Integers
 from cpe_solvers.errors import Error
+from cpe_solvers.oracle import Stats
 
 MOST_ATTEMPTS = 10  # at one trial, with on_failure="retry"
 
@@ -26,36 +31,59 @@ MOST_ATTEMPTS = 10  # at one trial, with on_failure="retry"
 class State:
     """Knows nothing of files: the same facts in the same order give the same state in any process."""
 
-    def __init__(self, problem: Problem, only: Mask | None, record: bool) -> None:
-        self.problem = problem
-        self.settings = problem.first_settings
-        self.declared = {name: getattr(self.settings, name) for name in ADJUSTABLE}
+    def __init__(self, problem: Problem, record: bool, recording: Recording | None = None) -> None:
+        self.problem, self.recording, self._record = problem, recording, record
+        self.settings = settings = problem.first_settings
+        self.declared = {name: getattr(settings, name) for name in ADJUSTABLE}
+        self.noises = [settings.noise]  # all that were stated
+        self.checker = Checker(problem.arms, settings.noise)
         self.ledger = Ledger(len(problem.arms), problem.price)
-        self.rounds = Rounds(problem, self.ledger, only, record)
-        self.version = 0  # counts the facts that make a choice of the algorithm out of date
-        self.failures = 0
-        self.blocking: dict[int, str] = {}  # the failed trials that stop the study, and why they failed
-        self.substituted: set[int] = set()  # the failed trials that got the number of `on_failure`
+        self.version = 0  # counts the facts that make a choice out of date
+        self.work = Stats()
+        self.restated = False  # the noise changed after values were seen
+
+        self.failures = self.abandonments = 0
+        self.blocking: dict[int, Failed] = {}  # the failed trials that stop the study
+        self.substituted: dict[int, Failed] = {}  # the failed trials that got the number of `on_failure`
+        self.refused: dict[int, str] = {}  # the trials whose values are out of range, and how
+        self.corrected: dict[int, bytes] = {}  # with the values that they were first told
+        self.abandoned: dict[int, str] = {}
+        self.reissued: set[int] = set()
         self._retries: dict[tuple[int, int], int] = {}  # by arm and position, the failed trial to replace
+        self._stand_ins: Counter[int] = Counter()  # by arm, values that stand in for failures
+        self._streak: FailureStreak | None = None
+
+        self.check(settings)
+        self.rounds = Rounds(problem, self.ledger, settings, record, retired=problem.origin.format == 1)
         self._queue = self._ahead = Queue(self.ledger.issued)
-        self.check(self.settings)
 
     def check(self, settings: Settings) -> None:
         """Raise if the study cannot go on under these settings."""
+        problem, ledger = self.problem, self.ledger
+        spends = settings.max_cost is not None and problem.price is not None and problem.price.min() > 0
+        if not (spends or settings.budget is not None or problem.pools is not None):
+            if settings.delta is None:
+                raise Error("max_cost does not limit arms whose price is 0: give a budget too")
+            if not (settings.tolerance > 0 or problem.origin.earlier.is_log):
+                raise Error(
+                    "an exact tie would never end: give a tolerance above 0, a budget, items, "
+                    "or a max_cost with prices above 0"
+                )
+        if settings.budget is not None and settings.budget < ledger.reserved:
+            raise Error(f"budget {settings.budget:,} is below the {ledger.reserved:,} already handed out")
+        if settings.max_cost is not None and settings.max_cost < float(ledger.reserved_cost):
+            raise Error(f"max_cost {settings.max_cost:g} is below the {ledger.reserved_cost} already spent")
+        checker = self.checker
+        if settings.noise is not self.settings.noise:
+            checker = Checker(problem.arms, settings.noise)
+            self._check_values(checker)
+            Rounds(problem, ledger, settings, record=False)  # the algorithm may not serve this model
         if not isinstance(settings.on_failure, str):
             try:
-                for arm in range(len(self.problem.arms)):
-                    self.problem.checker.pack(arm, 1, settings.on_failure)
+                for arm in range(len(problem.arms)):
+                    checker.pack(arm, 1, settings.on_failure)
             except Error as error:
                 raise Error(f"on_failure: {error}") from None
-        if settings.budget is not None and settings.budget < self.ledger.reserved:
-            raise Error(
-                f"budget {settings.budget:,} is below the {self.ledger.reserved:,} already handed out"
-            )
-        if settings.max_cost is not None and settings.max_cost < float(self.ledger.reserved_cost):
-            raise Error(
-                f"max_cost {settings.max_cost:g} is below the {self.ledger.reserved_cost} already spent"
-            )
 
     def trial(self, trial: int) -> Trial:
         ledger = self.ledger
@@ -66,79 +94,279 @@ class State:
     def stop_reason(self) -> str | None:
         """Why nothing more will be asked for, or None."""
         rounds = self.rounds
+        if self.refused or rounds.halt:
+            return "halted"
         if rounds.certified:
             return "certified"
-        if rounds.halt:
-            return "halted"
         if self.blocking:
             return "failure"
-        if rounds.finished:
-            return self._why_finished()
-        if self.ledger.pending or rounds.due:
+        if rounds.finished and not rounds.proven:
+            return None if self.due else self._why_finished()
+        if self.ledger.pending or self.due:
             return None
         wanted = self._next_retry() or self._queue.peek()
         if wanted is None or self._affordable(*wanted) >= (wanted[1] if self._retries else 1):
             return None
         return self._tighter_limit()
 
-    def reissue(self, limit: int) -> list[Trial]:
-        """Up to `limit` pending trials, unless their values could no longer matter."""
-        if self.stop_reason not in (None, "failure"):
-            return []
-        return [self.trial(trial) for trial in islice(self.ledger.pending, limit)]
+    @property
+    def due(self) -> bool:
+        """Whether there is a choice to make."""
+        if self._streak is not None and self._outage():
+            return True
+        return not (self.ledger.awaited or self.refused) and self.rounds.due
+
+    def choose(self) -> Choice:
+        if self._streak is not None and (trials := self._outage()):
+            return facts.Outage(list(trials))
+        return self.rounds.choose(replayed=self.recording is not None)
+
+    def to_measure_again(self) -> Iterator[int]:
+        """The pending trials whose values could still matter, and would not replace an unwelcome outcome."""
+        return filter(self.may_measure, self.ledger.pending if self.stop_reason in (None, "failure") else ())
+
+    def may_measure(self, trial: int) -> bool:
+        failure = self.blocking.get(trial)
+        return trial in self.ledger.pending and (failure is None or failure.kind == "error")
 
     def hand_out(self, limit: int, may_read_ahead: bool) -> list[Trial]:
         """Up to `limit` new trials: retries, then the current round, or else values ahead of it."""
         trials: list[Trial] = []
-        if self.stop_reason is not None:
+        if self.blocking or self.refused:
             return trials
-        while len(trials) < limit and (retry := self._next_retry()):
-            if self._affordable(*retry) < retry[1]:
+        while self._retries and len(trials) < limit and self.stop_reason is None:
+            (arm, position), failed = next(iter(self._retries.items()))
+            if self._affordable(arm, n := self.ledger.counts[failed]) < n:
                 return trials
-            with uninterrupted():
-                trials.append(self.trial(self._issue_retry(*next(iter(self._retries)))))
-        self._take(self._queue, limit, trials)
-        if may_read_ahead and not trials and self._queue.peek() is None:
-            self._take(self._ahead, limit, trials)
+            trials.append(self.trial(self._issue(arm, position, n)))
+        if not self._retries:
+            self._take(self._queue, limit, trials)
+            if may_read_ahead and not trials and self._queue.peek() is None:
+                self._take(self._ahead, limit, trials)
         return trials
-
-    def record(self, trial: int, values: bytes) -> None:
-        if trial in self.blocking:
-            del self.blocking[trial]
-        self.ledger.record(trial, values)
 
     def apply(self, fact: Fact) -> None:
         match fact:
-            case Asked():
-                for arm, position, n in fact.trials:
-                    if (arm, position) in self._retries:
-                        self._issue_retry(arm, position)
-                    else:
-                        self.ledger.issue(arm, position, n)
-            case Told():
+            case facts.Told():
                 for trial, values in fact.values.items():
-                    self.record(trial, values)
-            case Failed():
-                self.failures += 1
-                self._follow_policy(fact.trial, fact.reason)
-            case Planned():
-                self.rounds.begin(fact)
-                self._line_up()
-            case Judged():
-                self.rounds.conclude(fact)
-                self._line_up()
-            case Updated():
-                self._update(fact)
+                    self._take_in(trial, values)
+            case facts.Asked():
+                for arm, position, n in fact.trials:
+                    self._issue(arm, position, n)
+            case facts.Reissued():
+                self.reissued.update(fact.trials)
+            case facts.Replayed():
+                self.recording = fact.recording
+            case facts.Failed():
+                self._fail(fact)
+            case facts.Abandoned():
+                self._abandon(fact)
+            case _:
+                self._change_course(fact)
                 self._line_up()
 
+    def _change_course(self, fact: Fact) -> None:
+        match fact:
+            case facts.Planned():
+                self._add_work(fact.work)
+                self.rounds.begin(fact.plan)
+            case facts.Judged():
+                self._add_work(fact.work)
+                self.rounds.conclude(fact.finding)
+            case facts.Checked():
+                self.rounds.note(fact)
+            case facts.Updated():
+                self._update(fact)
+            case facts.Refused():
+                for trial, values in fact.values.items():
+                    self._take_in(trial, self._screened(trial, values))
+            case facts.Corrected():
+                for trial, values in fact.values.items():
+                    self.corrected.setdefault(trial, self.ledger.values(trial))
+                    self._drop_stand_in(trial)
+                    self.ledger.overwrite(trial, self._screened(trial, values))
+                self._restart()
+            case facts.Outage():
+                self.blocking |= {trial: self.substituted[trial] for trial in fact.trials}
+                for trial in fact.trials:
+                    self._drop_stand_in(trial)
+                self.ledger.take_back(fact.trials)
+                self._restart()
+            case facts.Restarted():
+                self._restart(fact.tolerances)
+
+    def _restart(self, tolerances: Sequence[tuple[int, float]] | None = None) -> None:
+        """Have a new run of the algorithm read the streams from their start, and inherit nothing."""
+        old = self.rounds
+        self.rounds = Rounds(self.problem, self.ledger, self.settings, self._record)
+        self.rounds.follow(old.earlier_tolerances if tolerances is None else tolerances)
+        if self.rounds.task.queries is not None:
+            self.rounds.task.queries += old.task.queries or ()
+
+    def _add_work(self, work: Stats) -> None:
+        for name in Stats.__slots__:
+            setattr(self.work, name, getattr(self.work, name) + getattr(work, name))
+
+    def _update(self, fact: facts.Updated) -> None:
+        self.settings = replace(self.settings, **fact.changes)
+        self.rounds.set_limits(self.settings)
+        if fact.declared:
+            self.declared.update(fact.changes)
+        if "noise" in fact.changes:
+            self.noises.append(self.settings.noise)
+            self.restated |= bool(self.ledger.samples or len(self.problem.history.values))
+            self.checker = Checker(self.problem.arms, self.settings.noise)
+            for trial in list(self.refused):
+                self.ledger.overwrite(trial, self._screened(trial, self.ledger.values(trial)))
+            self._restart()
+        if "on_failure" in fact.changes:  # measuring these again would leave their failures out
+            for failure in list(self.blocking.values()):
+                self._follow_policy(failure)
+        self.blocking = {
+            trial: failure for trial, failure in self.blocking.items() if failure.kind != "error"
+        }
+
+    # Values
+
+    def _take_in(self, trial: int, values: bytes) -> None:
+        if trial in self.blocking:
+            del self.blocking[trial]
+        self._streak = None
+        self.ledger.record(trial, values)
+
+    def _screened(self, trial: int, values: bytes) -> bytes:
+        """The values as they are kept. Notes whether they are out of range."""
+        self.refused.pop(trial, None)
+        try:
+            return self.checker.array(self.ledger.arms[trial], np.frombuffer(values, VALUE)).tobytes()
+        except OutOfRangeError as error:
+            self.refused[trial] = str(error)
+            return values
+
+    def _check_values(self, checker: Checker) -> None:
+        """Raise if a new range leaves out a value that counts already."""
+        ledger, earlier = self.ledger, self.problem.origin.earlier
+        by_arm = [bytearray(values[~np.isnan(values)].astype(VALUE)) for values in earlier.streams]
+        for trial, rank in enumerate(ledger.ranks):
+            if rank >= 0 and trial not in self.refused:
+                by_arm[ledger.arms[trial]] += ledger.values(trial)
+        try:
+            for arm, values in enumerate(by_arm):
+                checker.array(arm, np.frombuffer(values, VALUE))
+        except Error as error:
+            raise Error(f"the new noise does not cover the values so far: {error}") from None
+        if self.problem.missing and (checker.noise is None or checker.noise.values is None):
+            raise Error("the log's missing values count as the worst case, which needs Bounded(low, high)")
+
+    # Failures
+
+    def _abandon(self, fact: facts.Abandoned) -> None:
+        """Slow trials are the likeliest to be cut short, so a trial gets just one more chance."""
+        for trial in fact.trials:
+            self.abandonments += 1
+            if trial in self.abandoned:
+                self._fail(Failed(trial, f"it was abandoned twice ({fact.reason})", "lost"))
+            self.abandoned[trial] = fact.reason
+
+    def _fail(self, failure: Failed) -> None:
+        self.failures += 1
+        ledger, trial = self.ledger, failure.trial
+        arm, n = ledger.arms[trial], ledger.counts[trial]
+        known = ledger.filled[arm] + self.problem.history.sizes[arm]
+        usual_share = (self._stand_ins[arm] + n) / (max(known, self._stand_ins[arm]) + 2 * n)
+        self._follow_policy(failure)
+        if trial in self.substituted and self._streak is not None:
+            self._streak.add(trial, arm, usual_share)
+            self.version += 1
+
+    def _follow_policy(self, failure: Failed) -> None:
+        """Do with a failed trial what `on_failure` says."""
+        ledger, policy, trial = self.ledger, self.settings.on_failure, failure.trial
+        arm, n, attempts = ledger.arms[trial], ledger.counts[trial], ledger.attempts.get(trial, 0) + 1
+        self.blocking.pop(trial, None)
+        if not isinstance(policy, str):
+            self.substituted[trial] = failure
+            self._stand_ins[arm] += n
+            self._streak = self._streak or FailureStreak(len(self.problem.arms))
+            ledger.record(trial, self.checker.pack(arm, 1, policy) * n)
+        elif policy == "retry" and failure.kind != "timeout" and attempts < MOST_ATTEMPTS:
+            ledger.replace(trial)
+            self._retries[arm, ledger.positions[trial]] = trial
+        else:
+            self.blocking[trial] = failure
+
+    def _drop_stand_in(self, trial: int) -> None:
+        if self.substituted.pop(trial, None):
+            self._stand_ins[self.ledger.arms[trial]] -= self.ledger.counts[trial]
+        self._streak = None
+
+    def _outage(self) -> Sequence[int]:
+        """The failures that must not count: a long streak, or all that a certificate would rest on."""
+        if self._streak is None or self.rounds.retired:
+            return ()
+        succeeded = self.ledger.samples + len(self.problem.history.values) > self._stand_ins.total()
+        if not succeeded and self.rounds.proven:
+            return list(self.substituted)
+        return self._streak.trials if self._streak.is_outage(succeeded) else ()
+
+    # Handing out
+
+    def _line_up(self) -> None:
+        """Wait for the values that the guards or the current round need, and queue their trials."""
+        self.version += 1
+        rounds, issued, cap = self.rounds, self.ledger.issued, self.settings.batch_cap
+        self._queue = self._ahead = Queue(issued)
+        current = None if rounds.proven or rounds.halt else rounds.current
+        if rounds.checks:
+            arms, ends = np.array(rounds.checks, np.int64).T
+            starts = np.minimum([issued[arm] for arm in arms], ends)
+        elif current is not None:
+            arms, starts, ends = current.plan.arms, current.starts, current.ends
+        else:
+            self.ledger.expect(())
+            return
+        self.ledger.expect(zip(arms.tolist(), ends.tolist(), strict=True))
+        part = self._affordable_part(arms, starts, ends) if cap > 1 else tuple
+        self._queue = Queue(issued, part, partial(interleaved, arms, starts, ends, cap))
+        if current is not None and len(arms) and self.settings.reads_ahead:
+            self._ahead = Queue(
+                issued, partial(ahead, arms, current.plan.counts, ends, self.problem.stock, cap)
+            )
+
+    def _affordable_part(self, arms: Integers, starts: Integers, ends: Integers) -> Marks:
+        """Marks for a round that the limits will cut, so that its first batches do not take all."""
+        ledger, settings, price = self.ledger, self.settings, self.problem.price
+        fits = settings.budget is None or ledger.reserved + int((ends - starts).sum()) <= settings.budget
+        if fits and settings.max_cost is None:
+            return tuple
+        starts = np.array([ledger.issued[arm] for arm in arms.tolist()], np.int64)
+        needs, share = np.maximum(ends - starts, 0), 1.0
+        if needs.any() and settings.budget is not None:
+            share = min(share, (settings.budget - ledger.reserved) / needs.sum())
+        if settings.max_cost is not None and price is not None and (cost := price[arms] @ needs):
+            share = min(share, (settings.max_cost - float(ledger.reserved_cost)) / cost)
+        return partial(interleaved, arms, starts, starts + fair_share(needs, share), settings.batch_cap)
+
     def _take(self, queue: Queue, limit: int, trials: list[Trial]) -> None:
-        ledger, make = self.ledger, self.problem.trial
         while len(trials) < limit and (wanted := queue.peek()):
             arm, n = wanted
             if (n := self._affordable(arm, n)) < 1:
                 return
-            position = ledger.issued[arm]
-            trials.append(make(ledger.issue(arm, position, n), arm, position, n, 0))
+            position = self.ledger.issued[arm]
+            trials.append(self.problem.trial(self._issue(arm, position, n), arm, position, n, 0))
+
+    def _issue(self, arm: int, position: int, n: int) -> int:
+        ledger = self.ledger
+        if position == ledger.issued[arm]:
+            return ledger.issue(arm, position, n)
+        with uninterrupted():
+            failed, trial = self._retries.pop((arm, position)), ledger.issue(arm, position, n)
+            ledger.attempts[trial] = ledger.attempts.get(failed, 0) + 1
+        return trial
+
+    def _next_retry(self) -> tuple[int, int] | None:
+        failed = next(iter(self._retries.values()), None)
+        return None if failed is None else (self.ledger.arms[failed], self.ledger.counts[failed])
 
     def _affordable(self, arm: int, n: int) -> int:
         """How many of `n` more samples the limits allow."""
@@ -147,79 +375,22 @@ class State:
             n = settings.budget - ledger.reserved
         if settings.max_cost is not None and ledger.prices is not None:
             left = Decimal(repr(settings.max_cost)) - ledger.reserved_cost
-            if ledger.prices[arm] * n > left:
+            if ledger.prices[arm] and ledger.prices[arm] * n > left:
                 n = int(left // ledger.prices[arm])
         return n
 
-    def _line_up(self) -> None:
-        self.version += 1
-        issued, cap = self.ledger.issued, self.settings.batch_cap
-        self._queue = self._ahead = Queue(issued)
-        if (current := self.rounds.current) is None:
-            return
-        plan, pools = current.plan, self.problem.pools
-        whole = partial(interleaved, plan.arms, current.starts, current.ends, cap)
-        part = self._affordable_part(current) if cap > 1 else tuple
-        self._queue = Queue(issued, part, whole)
-        if self.settings.reads_ahead and len(plan.arms):
-            stock = None if pools is None else pools.sizes - self.problem.history.sizes
-            self._ahead = Queue(issued, partial(ahead, plan.arms, plan.counts, current.ends, stock, cap))
-
-    def _affordable_part(self, current: Round) -> Marks:
-        """Marks for a round that the limits will cut, so that its first batches do not take all."""
-        arms, ledger, settings, price = current.plan.arms, self.ledger, self.settings, self.problem.price
-        fits = settings.budget is None or ledger.reserved + int(current.plan.counts.sum()) <= settings.budget
-        if fits and settings.max_cost is None:
-            return tuple
-        starts = np.array([ledger.issued[arm] for arm in arms.tolist()], np.int64)
-        needs, share = np.maximum(current.ends - starts, 0), 1.0
-        if needs.any() and settings.budget is not None:
-            share = min(share, (settings.budget - ledger.reserved) / needs.sum())
-        if needs.any() and settings.max_cost is not None and price is not None:
-            share = min(share, (settings.max_cost - float(ledger.reserved_cost)) / (price[arms] @ needs))
-        return partial(interleaved, arms, starts, starts + fair_share(needs, share), settings.batch_cap)
-
-    def _follow_policy(self, trial: int, reason: str) -> None:
-        """Do with a failed trial what `on_failure` says."""
-        ledger, policy = self.ledger, self.settings.on_failure
-        arm = ledger.arms[trial]
-        self.blocking.pop(trial, None)
-        if not isinstance(policy, str):
-            self.substituted.add(trial)
-            self.record(trial, self.problem.checker.pack(arm, 1, policy) * ledger.counts[trial])
-        elif policy == "retry" and ledger.attempts.get(trial, 0) + 1 < MOST_ATTEMPTS:
-            ledger.replace(trial)
-            self._retries[arm, ledger.positions[trial]] = trial
-        else:
-            self.blocking[trial] = reason
-
-    def _next_retry(self) -> tuple[int, int] | None:
-        failed = next(iter(self._retries.values()), None)
-        return None if failed is None else (self.ledger.arms[failed], self.ledger.counts[failed])
-
-    def _issue_retry(self, arm: int, position: int) -> int:
-        ledger, failed = self.ledger, self._retries.pop((arm, position))
-        trial = ledger.issue(arm, position, ledger.counts[failed])
-        ledger.attempts[trial] = ledger.attempts.get(failed, 0) + 1
-        return trial
-
-    def _update(self, fact: Updated) -> None:
-        self.settings = replace(self.settings, **fact.changes)
-        self.rounds.set_limits(self.settings)
-        if "on_failure" in fact.changes:  # measuring these again would leave their failures out
-            for trial, reason in list(self.blocking.items()):
-                self._follow_policy(trial, reason)
-        self.blocking.clear()
-        if fact.declared:
-            self.declared.update(fact.changes)
-
     def _why_finished(self) -> str:
-        pools, settings = self.problem.pools, self.settings
-        if isinstance(self.rounds.algorithm, OnlyChoice):
+        pools, settings, rounds = self.problem.pools, self.settings, self.rounds
+        if isinstance(rounds.algorithm, OnlyChoice):
             return "only_set"
-        if pools is not None and (self.rounds.read == pools.sizes)[self.rounds.algorithm.fixed < 0].all():
+        if pools is not None and (rounds.read == pools.sizes)[rounds.algorithm.fixed < 0].all():
             return "exhausted"
-        return "exhausted" if settings.budget is None and settings.max_cost is None else self._tighter_limit()
+        if settings.budget is None and settings.max_cost is None:
+            return "exhausted"
+        # With delta it is the study that stops at the limits, so the algorithm has run out of items.
+        if pools is not None and settings.delta is not None and (rounds.read == pools.sizes).any():
+            return "exhausted"
+        return self._tighter_limit()
 
     def _tighter_limit(self) -> str:
         budget, max_cost, ledger = self.settings.budget, self.settings.max_cost, self.ledger

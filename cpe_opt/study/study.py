@@ -5,32 +5,43 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, get_args
+
+import numpy as np
 
 from cpe_opt.noise import Noise, PerArm
 from cpe_opt.queries import RecordedQuery
 from cpe_opt.sets.base import DecisionSet
-from cpe_opt.study.facts import Asked, Failed, Told, Updated
-from cpe_opt.study.ledger import REPLACED
-from cpe_opt.study.observations import observations
-from cpe_opt.study.opening import open_stored, start
-from cpe_opt.study.planning import SECONDS, plan
+from cpe_opt.study import facts, planning
+from cpe_opt.study.errors import ClosedTrialError, RefusedValueError, TrialError
+from cpe_opt.study.facts import FailureKind, Recording
+from cpe_opt.study.ledger import PENDING, REPLACED
+from cpe_opt.study.observations import message, observations, take_snapshot
 from cpe_opt.study.result import Result, summarise
 from cpe_opt.study.running.runner import Options, run
-from cpe_opt.study.settings import Settings, whole_number
+from cpe_opt.study.settings import Settings, plain_noise, whole_number
 from cpe_opt.study.state import State
-from cpe_opt.study.taking import take_snapshot
-from cpe_opt.study.telling import all_news, known_id, news
+from cpe_opt.study.storage.opening import open_stored, save, start
 from cpe_opt.study.trial import Trial
+from cpe_opt.study.values import VALUE, OutOfRangeError
 from cpe_solvers.errors import Error
 from cpe_solvers.solver import Solver
+from cpe_solvers.stopping import Stopped
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cpe_opt.tables.history import Earlier
+
+    _Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+
 DEFAULT_ASK = 10_000
+_MAKE_NEW = "make a new one, as with `cpe-opt init`"
+_ValueFact: TypeAlias = type[facts.Told | facts.Refused | facts.Corrected]
 
 
 class Progress(NamedTuple):
@@ -56,14 +67,31 @@ class Study:
         solver: the disagreement test; "auto" by default.
         items: a finite pool, or a mapping from arm to pool. No arm gets an item twice.
         history: earlier observations: arm to values in order (with `items`: arm to item to value),
-            or a DataFrame like that of `observations`.
+            or a table like that of `observations`.
+        paired: give the i-th value of every arm the same seed, or the same item. By default seeds differ,
+            and a shared pool is paired wherever that costs no samples.
+        population: the items are a sample, and the verdict is about what they were drawn from.
         batched: let a trial ask for many values at once. A number caps how many.
         min_round, rounds: the least samples in a round; about how many rounds to aim for.
         on_failure: "stop" (the default), "retry", or a number to record instead.
         seed: the same seed and values give the same run. Drawn at random by default.
         storage: the path of an SQLite file, which is resumed if it exists.
         record: keep the disagreement queries in `queries`.
+        arm_columns: texts to keep with the study, by name and in arm order, for `cpe-opt run` to fill in.
+
+    >>> import cpe_opt as cpe
+    >>> rates = {"a": 0.9, "b": 0.2}
+    >>> study = cpe.Study(
+    ...     cpe.TopK(rates, 1), goal="max", noise=cpe.Bounded(0, 1), delta=0.05, tolerance=0.01, seed=0
+    ... )
+    >>> while not study.done:
+    ...     for trial in study.ask():
+    ...         study.tell(trial.id, trial.rng.random() < rates[trial.arm])
+    >>> study.result().best
+    ('a',)
     """
+
+    _replaying = False
 
     def __init__(
         self,
@@ -78,8 +106,8 @@ class Study:
         price: PerArm | None = None,
         algorithm: str | None = None,
         solver: str | Solver | None = None,
-        items: Sequence[Any] | Mapping[Any, Sequence[Any]] | None = None,
-        history: Mapping[Any, Any] | pd.DataFrame | None = None,
+        items: Sequence[Any] | Mapping[Any, Sequence[Any]] | _Table | None = None,
+        history: Mapping[Any, Any] | _Table | Earlier | None = None,
         paired: bool | None = None,
         population: bool | None = None,
         batched: bool | int | None = None,
@@ -89,11 +117,13 @@ class Study:
         seed: int | None = None,
         storage: str | os.PathLike[str] | None = None,
         record: bool = False,
+        arm_columns: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         keywords = locals()
         given = {name: keywords[name] for name in Settings.__dataclass_fields__ if keywords[name] is not None}
         self._journal = start(sets, given, history, storage, record)
-        self._advance()
+        with suppress(Stopped):  # the next call goes on from there
+            self._journal.advance()
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], sets: DecisionSet | None = None) -> Self:
@@ -124,13 +154,14 @@ class Study:
     @property
     def queries(self) -> list[RecordedQuery]:
         """With `record=True`, the disagreement queries that this process has asked."""
-        return [RecordedQuery(self.sets, query) for query in self._journal.state.rounds.task.queries or ()]
+        task = self._journal.state.rounds.task
+        return [RecordedQuery(task.sets, query) for query in task.queries or ()]
 
     @property
     def done(self) -> bool:
         """Whether there is nothing more to ask for or to wait for. `update` may give it more to do."""
         with self._journal.lock:
-            return self._advance().stop_reason is not None
+            return self._journal.advance().stop_reason is not None
 
     @property
     def pending(self) -> list[Trial]:
@@ -138,6 +169,20 @@ class Study:
         with self._journal.reading:
             state = self._journal.state
             return [state.trial(trial) for trial in state.ledger.pending]
+
+    @property
+    def waiting(self) -> list[Trial]:
+        """The pending trials that a run should measure: none once the study has stopped."""
+        with self._journal.reading:
+            state = self._journal.state
+            return [] if state.stop_reason else [state.trial(trial) for trial in state.ledger.pending]
+
+    @property
+    def abandoned(self) -> dict[int, str]:
+        """The pending trials that were given up once, and why."""
+        with self._journal.reading:
+            state = self._journal.state
+            return {trial: why for trial, why in state.abandoned.items() if trial in state.ledger.pending}
 
     @property
     def progress(self) -> Progress:
@@ -148,6 +193,11 @@ class Study:
             _, max_loss, open_arms = trace[-1] if trace else (0, None, len(state.problem.arms))
             return Progress(state.ledger.samples, len(trace), max_loss, open_arms)
 
+    @property
+    def replayed(self) -> Recording | None:
+        """The recording that the values come from, if they are not measurements."""
+        return self._journal.current().recording
+
     def is_pending(self, id: int) -> bool:
         with self._journal.reading:
             return id in self._journal.state.ledger.pending
@@ -156,13 +206,13 @@ class Study:
         """The trial that was handed out under this id, told or not."""
         with self._journal.reading:
             state = self._journal.state
-            return state.trial(known_id(state, id))
+            return state.trial(_known_id(state, id))
 
     def ask(self, n: int | None = None, reissue: bool = False) -> list[Trial]:
         """At most `n` trials; none if the study is done, or must wait for results.
 
-        With `reissue`, pending trials come first. Given `n`, a study that is only waiting for a round's last
-        results hands out a bounded number of trials for later rounds, to keep workers busy.
+        With `reissue`, pending trials come first, and the result counts them. Given `n`, a study that is only
+        waiting for a round's last results hands out a bounded number for later rounds, to keep workers busy.
         """
         limit = (
             DEFAULT_ASK if n is None else n if type(n) is int and n >= 0 else whole_number(n, "n", least=0)
@@ -171,39 +221,79 @@ class Study:
         with journal.lock:
             while True:
                 with journal.writing:
-                    state = journal.state
-                    if not state.rounds.due:
-                        again = state.reissue(limit) if reissue else []
-                        return again + self._hand_out(limit - len(again), n is not None and not again)
-                self._advance()
+                    if not (state := self._measured_state()).due:
+                        again = self._reissue(state, limit) if reissue else []
+                        return again + self._hand_out(state, limit - len(again), n is not None and not again)
+                journal.advance()
 
     def tell(self, id: int, value: Any) -> None:
-        """Give a trial its value, or its `n` values. Telling the same again is harmless."""
-        journal = self._journal
+        """Give a trial its value, or its `n` values. Telling the same again is harmless.
+
+        A value outside the stated range is kept, halts the study, and raises a `RefusedValueError`.
+        """
+        self.exchange([(id, value)], 0)
+
+    def tell_many(
+        self, values: Mapping[int, Any] | Iterable[tuple[int, Any]], *, correct: bool = False
+    ) -> int:
+        """Tell many trials, all or none. Returns how many were new or, with `correct`, changed."""
+        try:
+            pairs = [(id, value) for id, value in (values.items() if hasattr(values, "items") else values)]
+        except (TypeError, ValueError) as error:
+            raise Error(f"tell_many takes a mapping from id to value, or such pairs ({error})") from error
+        return self.exchange(pairs, 0, correct)[0]
+
+    def correct(self, id: int, value: Any) -> None:
+        """Replace a mistyped value, and read all values again. Measuring it again is no correction."""
+        self.exchange([(id, value)], 0, correct=True)
+
+    def exchange(
+        self, pairs: list[tuple[int, Any]], n: int, correct: bool = False
+    ) -> tuple[int, list[Trial]]:
+        """`tell_many` and `ask(n)` in one write, since a sync is most of what a stored trial costs."""
+        journal, refusal, trials = self._journal, None, []
         with journal.writing:
-            state = journal.state
-            trial = id if type(id) is int and id in state.ledger.pending else known_id(state, id)
-            if values := news(state, trial, value):
-                state.record(trial, values)
-                if journal.path:
-                    journal.keep(Told({trial: values}))
-        if not state.ledger.awaited:
-            self._advance()
+            state, count = self._measured_state(), 0
+            for kind, values in _facts_told(state, pairs, correct).items():
+                journal.add(kind(values))
+                count += len(values)
+            if state.refused and (refused := [id for id, _ in pairs if int(id) in state.refused]):
+                refusal = RefusedValueError(message(state, int(refused[0])))
+                refusal.trial = refused[0]
+            due = state.due
+            if n and not due:
+                trials = self._hand_out(state, n, may_read_ahead=True)
+        if refusal is not None:
+            raise refusal
+        if due:
+            journal.advance()
+        return count, trials
 
-    def tell_many(self, values: Mapping[int, Any] | Iterable[tuple[int, Any]]) -> int:
-        """Tell many trials, all or none. Returns how many of them were new."""
-        return self._exchange(list(values.items() if hasattr(values, "items") else values), 0)[0]
+    def fail(self, id: int, reason: str = "", kind: FailureKind = "error") -> None:
+        """Report that a trial gave no value. `on_failure` says what follows.
 
-    def fail(self, id: int, reason: str = "") -> None:
-        """Report that a trial gave no value. `on_failure` says what follows."""
+        Running again measures an "error" again. A trial that was "lost" is measured again only under
+        `on_failure="retry"`, and a "timeout" never.
+        """
+        if kind not in get_args(FailureKind):
+            raise Error(f"kind must be one of {', '.join(get_args(FailureKind))}, not {kind!r}")
+        with self._journal.writing:
+            state = self._measured_state()
+            trial = _known_id(state, id)
+            if state.may_measure(trial):
+                self._journal.add(facts.Failed(trial, str(reason), kind))
+            elif state.ledger.ranks[trial] >= 0 and trial not in state.substituted:
+                raise Error(f"trial {trial} already has a value, so it cannot fail")
+        self._journal.advance()
+
+    def abandon(self, ids: Iterable[int], reason: str = "") -> None:
+        """Report that trials were given up while they ran. The second time, a trial fails as "lost"."""
+        if not isinstance(ids, Iterable):
+            raise Error(f"abandon takes a list of ids, not {ids!r}")
         with self._journal.writing:
             state = self._journal.state
-            trial = known_id(state, id)
-            if trial in state.ledger.pending:
-                self._journal.add(Failed(trial, str(reason)))
-            elif state.ledger.offsets[trial] != REPLACED and trial not in state.substituted:
-                raise Error(f"trial {trial} already has a value, so it cannot fail")
-        self._advance()
+            if trials := list(filter(state.may_measure, dict.fromkeys(_known_id(state, id) for id in ids))):
+                self._journal.add(facts.Abandoned(trials, str(reason)))
 
     def update(
         self,
@@ -212,20 +302,42 @@ class Study:
         max_cost: float | None = None,
         tolerance: float | None = None,
         on_failure: str | float | None = None,
+        noise: Noise | None = None,
     ) -> None:
-        """Change limits (`math.inf` removes one) and go on, also after a stop for a failure.
+        """Change settings (`math.inf` removes a limit) and go on, also after a stop for an error.
 
-        `on_failure` also applies to the failed trials that stopped the study.
+        `on_failure` also applies to the failed trials that stopped the study. Under a new `noise`, all values
+        are read again, any that were refused included.
         """
         given = {"budget": budget, "max_cost": max_cost, "tolerance": tolerance, "on_failure": on_failure}
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         with self._journal.writing:
             state = self._journal.state
-            state.check(settings := replace(state.settings, **changes))
-            changes = {name: getattr(settings, name) for name in changes}
-            if state.blocking or any(getattr(state.settings, name) != new for name, new in changes.items()):
-                self._journal.add(Updated(changes, declared=False))
-        self._advance()
+            old, arms = state.settings, state.problem.arms
+            if noise is not None:
+                replace(old, noise=noise)  # checks that it is a model
+                if (noise := plain_noise(noise, arms)) != (old.noise and plain_noise(old.noise, arms)):
+                    changes["noise"] = noise
+            state.check(new := replace(old, **changes))
+            changes = {name: getattr(new, name) for name in changes}
+            lifts = any(on_failure is not None or each.kind == "error" for each in state.blocking.values())
+            if lifts or "noise" in changes or any(getattr(old, name) != changes[name] for name in changes):
+                self._journal.add(facts.Updated(changes, declared=False))
+        self._journal.advance()
+
+    def mark_replayed(self, recording: Recording) -> None:
+        """Give the study over to one recording. Then only an object that called this takes values."""
+        with self._journal.writing:
+            state = self._journal.state
+            if state.recording is None:
+                if len(state.ledger.arms):
+                    raise Error(f"this study is in real use, and a replay would spoil it; {_MAKE_NEW}")
+                self._journal.add(facts.Replayed(recording))
+            elif state.recording.checksum != recording.checksum:
+                raise Error(
+                    f"this study is a replay of {state.recording.name}, which had other values; {_MAKE_NEW}"
+                )
+        self._replaying = True
 
     def run(
         self,
@@ -243,19 +355,19 @@ class Study:
     def result(self) -> Result:
         """The best answer so far."""
         with self._journal.lock:
-            return summarise(take_snapshot(self._current(), self._journal.lock), self)
+            return summarise(take_snapshot(self._journal.current(), self._journal.lock), self)
 
     def observations(self) -> pd.DataFrame:
-        """A row per value: id (missing for history), arm, item if there are items, value, failed and early.
+        """A row per value: id (missing for history), arm, item or replicate, value, failed and early.
 
         Each arm's values are in the order in which they were asked for, so the table can be a `history`.
         A value is early while an earlier trial of its arm has none.
         """
         with self._journal.lock:
-            return observations(self._current())
+            return observations(self._journal.current())
 
     def plan(
-        self, tolerances: float | Iterable[float] | None = None, *, seconds: float = SECONDS
+        self, tolerances: float | Iterable[float] | None = None, *, seconds: float = planning.SECONDS
     ) -> pd.DataFrame:
         """About how many more samples a certificate would take: a row per tolerance.
 
@@ -263,7 +375,15 @@ class Study:
         most of them. Infinite means that no end was in sight, as with a tie and no tolerance.
         """
         with self._journal.lock:
-            return plan(take_snapshot(self._advance(), self._journal.lock), tolerances, seconds)
+            return planning.plan(
+                take_snapshot(self._journal.for_planning(), self._journal.lock), tolerances, seconds
+            )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Move a study from memory to a new file, where it lives from now on. Its values are read again."""
+        with self._journal.lock:
+            self._journal = save(self._journal, path)
+        self._journal.advance()
 
     def close(self) -> None:
         """Let go of the file. Nothing is lost without this."""
@@ -275,36 +395,76 @@ class Study:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _exchange(self, pairs: list[tuple[int, Any]], n: int) -> tuple[int, list[Trial]]:
-        """`tell_many` and `ask(n)` in one write, since a sync is most of what a stored trial costs."""
-        journal = self._journal
-        with journal.writing:
-            if fresh := all_news(journal.state, pairs):
-                journal.add(Told(fresh))
-            trials = self._hand_out(n, may_read_ahead=True) if n and not journal.state.rounds.due else []
-        self._advance()
-        return len(fresh), trials
+    def _measured_state(self) -> State:
+        state = self._journal.state
+        if state.recording is not None and not self._replaying:
+            raise Error(
+                f"this study is a replay of {state.recording.name}, so it takes no measurements; {_MAKE_NEW}"
+            )
+        return state
 
-    def _hand_out(self, limit: int, may_read_ahead: bool) -> list[Trial]:
-        journal = self._journal
-        trials = journal.state.hand_out(limit, may_read_ahead)
-        if trials and journal.path:
-            journal.keep(Asked([(journal.state.ledger.arms[t.id], t.position, t.n) for t in trials]))
+    def _reissue(self, state: State, limit: int) -> list[Trial]:
+        if again := list(islice(state.to_measure_again(), limit)):
+            self._journal.add(facts.Reissued(again))
+        return [state.trial(trial) for trial in again]
+
+    def _hand_out(self, state: State, limit: int, may_read_ahead: bool) -> list[Trial]:
+        trials = state.hand_out(limit, may_read_ahead)
+        if trials and self._journal.path:
+            self._journal.keep(facts.Asked([(state.ledger.arms[t.id], t.position, t.n) for t in trials]))
         return trials
 
-    def _current(self) -> State:
-        with self._journal.reading:
-            return self._journal.state
 
-    def _advance(self) -> State:
-        """Make the algorithm's choices. The file is not locked meanwhile, and the first one stored counts."""
-        journal = self._journal
-        with journal.lock:
-            state = self._current()
-            while state.rounds.due:
-                version, choice = state.version, state.rounds.choose()
-                with journal.writing:
-                    if journal.state is state and state.version == version:
-                        journal.add(choice)
-                    state = journal.state
-            return state
+def _known_id(state: State, id: Any) -> int:
+    """A whole float will do, since a row of a DataFrame turns its ids into floats."""
+    if type(id) is int and id in state.ledger.pending:
+        return id
+    is_number = isinstance(id, int | float | np.integer) and not isinstance(id, bool)
+    if not (is_number and 0 <= id < len(state.ledger.arms) and id == int(id)):
+        raise Error(f"no trial has the id {id!r}")
+    return int(id)
+
+
+def _facts_told(
+    state: State, pairs: list[tuple[Any, Any]], correct: bool
+) -> dict[_ValueFact, dict[int, bytes]]:
+    """What is new in these pairs of id and value, by its kind of fact. Raises before anything is taken in."""
+    news: dict[_ValueFact, dict[int, bytes]] = {}
+    seen: dict[int, bytes] = {}
+    ledger = state.ledger
+    for id, value in pairs:
+        try:
+            trial = _known_id(state, id)
+            kind: _ValueFact = facts.Told
+            try:
+                values = state.checker.pack(ledger.arms[trial], ledger.counts[trial], value)
+            except OutOfRangeError as error:
+                kind, values = facts.Refused, error.values.tobytes()
+            if seen.setdefault(trial, values) is not values:
+                _require_same(state, trial, seen[trial], values)
+                continue
+            if (rank := ledger.ranks[trial]) == REPLACED:
+                raise ClosedTrialError(
+                    f"trial {trial} failed and is retried under another id, so it takes no value"
+                )
+            if rank != PENDING:
+                if not correct:
+                    _require_same(state, trial, ledger.values(trial), values)
+                if not correct or values == ledger.values(trial):
+                    continue
+                kind = facts.Corrected
+            news.setdefault(kind, {})[trial] = values
+        except Error as error:
+            refusal = error if isinstance(error, TrialError) else TrialError(str(error))
+            refusal.trial = id
+            raise refusal from None
+    return news
+
+
+def _require_same(state: State, trial: int, first: bytes, second: bytes) -> None:
+    old, new = np.frombuffer(first, VALUE), np.frombuffer(second, VALUE)
+    for place in np.flatnonzero(old != new)[:1]:
+        raise ClosedTrialError(
+            f"trial {trial} of arm {state.trial(trial).arm!r} already has the value {old[place]}, not "
+            f"{new[place]}; to mend a typo, use correct(id, value) or `cpe-opt tell --correct`"
+        )

@@ -59,8 +59,8 @@ def test_a_tie_at_the_cut():
     assert "Undecided: b, c" in str(exact)
 
 
-@pytest.mark.parametrize("bad", [math.nan, math.inf, None, "x", "0.5", 1.2, -0.1, 1j, np.float32(2)])
-def test_a_bad_value_is_refused_and_changes_nothing(bad):
+@pytest.mark.parametrize("bad", [math.nan, math.inf, None, "x", "0.5", 1j])
+def test_what_is_no_number_is_refused_and_changes_nothing(bad):
     running = study()
     trial = running.ask()[1]
     before = running.result()

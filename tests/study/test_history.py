@@ -25,7 +25,8 @@ def test_history_is_read_as_the_first_draws_and_steers_nothing(lengths):
 
 
 def test_history_is_free_and_all_of_it_is_in_the_estimates():
-    result = explore(pytest.fail, PAIR, budget=0, history={"a": [0.2] * 900 + [1.0] * 100, "b": [0.25]})
+    mixed = np.random.default_rng(0).permutation([0.2] * 900 + [1.0] * 100)
+    result = explore(pytest.fail, PAIR, budget=0, history={"a": mixed, "b": [0.25]})
     assert (result.samples, result.cost, result.best, result.certified) == (0, 0, ("a",), False)
     assert list(result.to_dataframe()["estimate"]) == pytest.approx([0.28, 0.25])
 

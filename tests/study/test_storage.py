@@ -34,7 +34,11 @@ def sql(path, *statements):
         {},
         {"noise": cpe.SubGaussian(dict.fromkeys(MEANS, 0.5), means_within=(0, 1)), "goal": "min"},
         {"price": [1, 2, 3, 4], "max_cost": 150, "history": {"a": [1, 0, 1]}},
-        {"items": {arm: range(30 + i) for i, arm in enumerate(MEANS)}, "history": {"a": {3: 1}}},
+        {
+            "items": {arm: range(30 + i) for i, arm in enumerate(MEANS)},
+            "history": {"a": {3: 1}},
+            "paired": False,
+        },
         *({"algorithm": name, "budget": 40} for name in ("uniform", "disagreement", "refined", "clucb")),
         *({"algorithm": name, **BUDGET_ONLY} for name in ("challenger", "uniform", "csar", "accept-reject")),
     ],
@@ -184,7 +188,7 @@ def foreign(path):
     [
         (lambda path: path.write_text("arm,value\n" * 99), "not a cpe-opt study"),
         (foreign, "not a cpe-opt study"),
-        (lambda path: sql(path, "PRAGMA user_version = 2"), "format 2"),
+        (lambda path: sql(path, "PRAGMA user_version = 3"), "format 3"),
         (lambda path: path.write_bytes(path.read_bytes()[:6000]), "corrupt"),
         (lambda path: sql(path, "UPDATE facts SET body = zeroblob(8) WHERE kind = 'told'"), "corrupt"),
         (lambda path: sql(path, "DELETE FROM facts WHERE seq = 5"), "corrupt"),

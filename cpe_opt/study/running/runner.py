@@ -184,7 +184,7 @@ class _Run:
         """Tell values and, in the same write, ask for trials for the `free` workers."""
         asks = not (self._stop or self._interrupts.reason or self._ready or self._orphans or self._look_due())
         try:
-            self._ready += self._claims.take(self._study._exchange(measured, free if asks else 0)[1])
+            self._ready += self._claims.take(self._study.exchange(measured, free if asks else 0)[1])
         except TrialError:  # keep the values that are fine
             for trial, value in measured:
                 try:

@@ -105,15 +105,24 @@ class _Open:
         self.native, self.process, self.writes = native, os.getpid(), False
         self._on_close = contextlib.ExitStack()
         self._on_close.callback(native.close)
-        self.close = weakref.finalize(self, self._on_close.close)
+        self.close = weakref.finalize(self, _close, self._on_close, self.process)
 
     def tidy_on_close(self) -> None:
         self.writes = True
-        self._on_close.callback(_remove_journal, self.native, self.process)
+        self._on_close.callback(_remove_journal, self.native)
 
 
-def _remove_journal(native: sqlite3.Connection, process: int) -> None:
+_inherited: list[contextlib.ExitStack] = []
+
+
+def _close(steps: contextlib.ExitStack, process: int) -> None:
     if process == os.getpid():
-        with contextlib.suppress(sqlite3.Error):
-            native.rollback()
-            native.execute("PRAGMA journal_mode = DELETE")  # leaves a journal that is in use
+        steps.close()
+    else:  # closing the parent's connection would roll back what the parent is writing
+        _inherited.append(steps)
+
+
+def _remove_journal(native: sqlite3.Connection) -> None:
+    with contextlib.suppress(sqlite3.Error):
+        native.rollback()
+        native.execute("PRAGMA journal_mode = DELETE")  # leaves a journal that is in use

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cpe_opt.study.storage.connection import NOT_A_STUDY, Connection
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"CPEO")
 _SCHEMA = """CREATE TABLE facts (
     seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, head TEXT NOT NULL, body BLOB NOT NULL,
@@ -34,6 +34,7 @@ class Database(Connection):
     def __init__(self, path: Path, create: bool) -> None:
         super().__init__(path, create)
         self.rewind()
+        self._is_older = False
         # Merely opening another program's database may recover or checkpoint it, so peek first.
         for read in (self.peek, self.execute):
             for identity in read(_IDENTITY):
@@ -64,8 +65,9 @@ class Database(Connection):
         """Add a row after the last one; all rows must have been read in this transaction."""
         if self._seq == 0:
             self.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            self.execute(f"PRAGMA user_version = {FORMAT}")
             self.execute(_SCHEMA)
+        if self._seq == 0 or self._is_older:  # an older release must not go on with what this one adds
+            self.execute(f"PRAGMA user_version = {FORMAT}")
         checksum = self._count(row)
         self.execute("INSERT INTO facts VALUES (?, ?, ?, ?, ?)", self._seq, *row, checksum)
 
@@ -78,6 +80,7 @@ class Database(Connection):
     def _require_ours(self, application_id: int, version: int, pages: int) -> None:
         if application_id != APPLICATION_ID and pages:
             raise self.error(NOT_A_STUDY)
+        self._is_older = version < FORMAT
         if version > FORMAT:
             raise self.error(
                 f"it has format {version}, and this release reads up to {FORMAT}; upgrade cpe-opt"

@@ -10,20 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from cpe_opt.noise import Bounded, Empirical, Noise, Normal, SubGaussian
+from cpe_opt.noise import per_arm
 from cpe_opt.sets import rebuild
 from cpe_opt.sets.base import DecisionSet
-from cpe_opt.study.history import Earlier
-from cpe_opt.study.problem import Problem
-from cpe_opt.study.settings import ADJUSTABLE
+from cpe_opt.study.problem import Origin, Problem
+from cpe_opt.study.settings import ADJUSTABLE, Settings, plain_noise, shortest
 from cpe_opt.study.storage.database import Row
-from cpe_opt.study.storage.labels import OpaqueError, decode, encode
+from cpe_opt.study.storage.labels import OpaqueError, decode, decode_noise, encode, encode_noise
 from cpe_opt.study.storage.rows import arrays_of, with_arrays
-from cpe_solvers.arrays import Mask, Vector, whole_face
+from cpe_opt.study.streams import Pools
+from cpe_opt.tables.history import Earlier
+from cpe_solvers.arrays import whole_face
 from cpe_solvers.errors import Error
 
 _PROBES = 4
-_NOISES = {kind.__name__: kind for kind in (Bounded, SubGaussian, Normal, Empirical)}
+_ARRAYS = ("sizes", "values", "items")
+_ADDED_IN_FORMAT_2 = {"paired": False, "population": False, "arm_columns": None}
 
 
 @dataclass(frozen=True)
@@ -33,32 +35,39 @@ class Header:
     arms: list[Any]
     sets: dict[str, Any]
     settings: dict[str, Any]
-    earlier: Earlier
-    only: Mask | None  # the feasible set, if there is just one
+    origin: Origin
 
     @classmethod
-    def of(cls, study_id: str, problem: Problem, only: Mask | None) -> Header:
+    def of(cls, study_id: str, problem: Problem) -> Header:
         _require_distinguishable(problem.arms, "arms")
         if (pools := problem.pools) is not None:
-            for pool in pools.items[:1] if pools.shared else pools.items:
+            for pool in [pools.listed] if isinstance(pools.listed, list) else pools.listed:
                 _require_distinguishable(pool, "items")
-        arms = encode(list(problem.arms))
+        settings = _describe_settings(problem.first_settings, problem.arms)
         return cls(
-            study_id, arms, _describe_sets(problem.sets), _describe_settings(problem), problem.earlier, only
+            study_id, encode(list(problem.arms)), _describe_sets(problem.sets), settings, problem.origin
         )
 
     @classmethod
     def from_row(cls, row: Row) -> Header:
         head = json.loads(row.head)
-        arrays = dict(arrays_of(head, row.body))
+        arrays: dict[str, Any] = dict(arrays_of(head, row.body))
         only = arrays.pop("only", None)
-        return cls(head["id"], head["arms"], head["sets"], head["settings"], Earlier(**arrays), only)
+        earlier = Earlier(**arrays, **head.get("history", {}))
+        origin = Origin(earlier, only, head.get("common_seeds", False), head.get("format", 1))
+        return cls(head["id"], head["arms"], head["sets"], _ADDED_IN_FORMAT_2 | head["settings"], origin)
 
     def to_row(self) -> Row:
-        head = {"id": self.id, "arms": self.arms, "sets": self.sets, "settings": self.settings}
-        return with_arrays(
-            "study", head, vars(self.earlier) | ({} if self.only is None else {"only": self.only})
-        )
+        origin, history = self.origin, dict(vars(self.origin.earlier))
+        arrays = {name: history.pop(name) for name in _ARRAYS}
+        head: dict[str, Any] = {
+            "id": self.id,
+            "arms": self.arms,
+            "sets": self.sets,
+            "settings": self.settings,
+        }
+        head |= {"format": origin.format, "common_seeds": origin.common_seeds, "history": history}
+        return with_arrays("study", head, arrays | ({} if origin.only is None else {"only": origin.only}))
 
     def build_sets(self) -> DecisionSet:
         advice = "give them again, as in Study.open(path, sets=...)"
@@ -79,8 +88,7 @@ class Header:
             advice = "resume it with Study(sets, items=..., storage=...)"
             raise Error(f"the study's items hold your own objects, such as {error}; {advice}") from None
         if stored.get("noise") is not None:
-            kind, *numbers = stored["noise"]
-            stored["noise"] = _NOISES[kind](*numbers)
+            stored["noise"] = decode_noise(stored["noise"])
         if isinstance(stored.get("items"), tuple):
             stored["items"] = dict(zip(arms, stored["items"], strict=True))
         return stored | dict(given)
@@ -94,18 +102,27 @@ class Header:
         if "recipe" in stored and "recipe" in given:
             (kind, keywords), (given_kind, given_keywords) = stored["recipe"], given["recipe"]
             _require_equal("decision set", kind, given_kind)
-            for name, value in keywords.items():
-                _require_equal(f"{kind}'s {name}", value, given_keywords.get(name))
+            for name in keywords | given_keywords:
+                _require_equal(f"{kind}'s {name}", keywords.get(name), given_keywords.get(name))
             return
+        _require_equal("amounts", stored.get("amounts"), given.get("amounts"))
         optima = zip(stored.get("optima", ()), given.get("optima", ()), strict=False)
         if stored.keys() != given.keys() or any(None not in pair and pair[0] != pair[1] for pair in optima):
             raise Error("the stored study has the same arms, but other feasible sets")
 
-    def require_same_settings(self, problem: Problem) -> None:
-        for name, value in _describe_settings(problem).items():
-            if name not in (*ADJUSTABLE, "solver"):
-                _require_equal(name, self.settings.get(name, value), value)
-        if not all(map(np.array_equal, vars(self.earlier).values(), vars(problem.earlier).values())):
+    def require_same_settings(self, settings: Settings, arms: tuple[Any, ...]) -> None:
+        """But for those that may change."""
+        for name, value in _describe_settings(settings, arms).items():
+            if name not in (*ADJUSTABLE, "solver", "noise"):
+                _require_equal(name, self.settings[name], value)
+
+    def require_same_history(self, given: Earlier) -> None:
+        """In any order, since the stored one counts, and releases shuffle differently."""
+        stored = self.origin.earlier
+        if not np.array_equal(stored.sizes, given.sizes) or not all(
+            np.array_equal(np.sort(old), np.sort(new), equal_nan=True)
+            for old, new in zip(stored.streams, given.streams, strict=True)
+        ):
             raise Error("the stored study began with another history; leave history out to resume it")
 
 
@@ -131,35 +148,19 @@ def _describe_sets(sets: DecisionSet) -> dict[str, Any]:
     proven = [
         None if best is None or best.excess else np.packbits(best.chosen).tobytes().hex() for best in optima
     ]
-    return {"class": type(sets).__name__, "optima": proven}
+    amounts = {} if sets.amounts is None else {"amounts": sets.amounts.tolist()}
+    return {"class": type(sets).__name__, "optima": proven, **amounts}
 
 
-def _describe_settings(problem: Problem) -> dict[str, Any]:
-    settings, pools = problem.first_settings, problem.pools
+def _describe_settings(settings: Settings, arms: tuple[Any, ...]) -> dict[str, Any]:
     described = vars(settings) | {
-        "noise": _describe_noise(settings.noise, problem),
-        "price": None if problem.price is None else _shortest(problem.price),
+        "noise": settings.noise and encode_noise(plain_noise(settings.noise, arms)),
+        "price": None if settings.price is None else shortest(per_arm(settings.price, arms, "price")),
         # A solver object is not stored: any sound test can go on with the study.
         "solver": settings.solver if isinstance(settings.solver, str) else None,
-        "items": None if pools is None else pools.items[0] if pools.shared else tuple(pools.items),
+        "items": None if settings.items is None else Pools(settings.items, arms).listed,
     }
     return {name: encode(value) for name, value in described.items()}
-
-
-def _describe_noise(noise: Noise | None, problem: Problem) -> list[Any] | None:
-    if (per_arm := problem.noise) is None:
-        return None
-    numbers: list[Any] = []
-    within = per_arm.means and [_shortest(per_arm.means.low), _shortest(per_arm.means.high)]
-    if per_arm.values is not None and within:
-        numbers = within if within[0] != within[1] else [per_arm.values.low, per_arm.values.high]
-    elif per_arm.sigma is not None:
-        numbers = [_shortest(per_arm.sigma), within]
-    return [type(noise).__name__, *numbers]
-
-
-def _shortest(numbers: Vector) -> Any:
-    return float(numbers[0]) if (numbers == numbers[0]).all() else numbers.tolist()
 
 
 def _arm_difference(stored: list[Any], given: list[Any]) -> str:

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from cpe_opt.noise import Bounded, Empirical, Noise, Normal, SubGaussian
 from cpe_opt.sets.base import Recipe
 
 _PLAIN = (str, int, bool, type(None))
+_NOISES = {kind.__name__: kind for kind in (Bounded, SubGaussian, Normal, Empirical)}
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
     "tuple": tuple,
@@ -65,3 +67,14 @@ def decode(value: Any, *, describe: bool = False) -> Any:
     if tag == "opaque" and not describe:
         raise OpaqueError(content)
     return _BUILDERS[tag](decode(content, describe=describe))
+
+
+def encode_noise(noise: Noise) -> list[Any]:
+    """For a model in the form that `plain_noise` gives."""
+    return [type(noise).__name__, *vars(noise).values()]
+
+
+def decode_noise(described: list[Any]) -> Noise:
+    kind, *numbers = described
+    noise: Noise = _NOISES[kind](*numbers)
+    return noise
