@@ -84,6 +84,11 @@ class Result(Account):
         return wording.assumptions(self, self._answer)
 
     @property
+    def origin(self) -> str | None:
+        """For a replay, the verdict's sentence on where its values came from."""
+        return wording.origin(self)
+
+    @property
     def contenders(self) -> tuple[Any, ...]:
         """The arms whose rivals could still be best, and by more than the tolerance; closest first."""
         rivals = self._answer.rivals()

@@ -42,8 +42,8 @@ def counted(number: int, noun: str) -> str:
 
 
 def verdict(account: Account, answer: Answer) -> str:
-    said = ["Replay." * account.replayed, _claim(account, answer), account.message]
-    return " ".join(filter(None, [*said, *_caveats(account, answer)]))
+    said = ["Replay." * account.replayed, _claim(account, answer), *_caveats(account, answer)]
+    return " ".join(filter(None, [*said, account.message]))
 
 
 def _claim(account: Account, answer: Answer) -> str:
@@ -80,13 +80,7 @@ def _why_not_further(account: Account, answer: Answer) -> str:
 
 def _caveats(account: Account, answer: Answer) -> Iterator[str]:
     """What no reader of the verdict alone should miss."""
-    if account.replayed and account.settings.items is not None:
-        yield "The values were looked up in a recording, not measured."
-    elif account.replayed:
-        yield (
-            "The values were drawn with replacement from a recording, "
-            "so this is about its means, and no evidence about new measurements."
-        )
+    yield origin(account) or ""
     if answer.working_range is not None and answer.max_loss is not None and math.isfinite(answer.max_loss):
         yield from _rare_values(account, answer)
     if _never_varied(answer):
@@ -102,6 +96,17 @@ def _caveats(account: Account, answer: Answer) -> Iterator[str]:
     }
     if events := [counted(number, noun) for noun, number in counts.items() if number]:
         yield f"This is with {', '.join(events[:-1])}{' and ' * (len(events) > 1)}{events[-1]}."
+
+
+def origin(account: Account) -> str | None:
+    if (recording := account.recording) is None:
+        return None
+    if account.settings.items is not None:
+        return f"Each value was looked up in {recording.name}, and none was used twice."
+    return (
+        f"Values were drawn with replacement from the {recording.size:,} in {recording.name}, "
+        "so the verdict is about that file's means, and no evidence about new measurements."
+    )
 
 
 def _never_varied(answer: Answer) -> bool:

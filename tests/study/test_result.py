@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
+from cpe_opt.study.facts import Recording
 from tests.study.support import MEANS, PAIR, SETS, coin, explore, fair, finish, step, study
 
 
@@ -173,6 +174,41 @@ def test_the_verdict_counts_failures():
 
     result = explore(measure, on_failure=0)
     assert result.certified and "2 failed trials" in result.verdict
+
+
+def test_the_verdict_counts_abandoned_and_corrected_trials():
+    running = study()
+    first, second = running.ask(2)
+    running.abandon([first.id])
+    running.tell(second.id, 0.1)
+    running.correct(second.id, 1)
+    result = running.run(coin)
+    assert result.certified and "1 abandoned trial and 1 corrected trial" in result.verdict
+    assert result.to_dict()["abandoned"] == 1 and "not new measurements" in " ".join(result.assumptions)
+
+
+def test_a_value_outside_the_range_leaves_nothing_proven_until_the_range_is_widened():
+    running = study()
+    step(running, 60)
+    with pytest.raises(cpe.Error):
+        running.tell(running.ask(1)[0].id, 1.5)
+    halted = running.result()
+    assert halted.max_loss == math.inf and set(halted.rivals()["status"]) == {"in the running"}
+    assert np.isinf(halted.to_dataframe()[["low", "high"]]).all(axis=None) and halted.more_items is None
+    running.update(noise=cpe.Bounded(0, 2))
+    assert "stated anew" in running.run(coin).verdict
+
+
+def test_a_replay_is_marked_everywhere(tmp_path):
+    with study(storage=tmp_path / "a.db") as replay:
+        replay.mark_replayed(Recording("old.csv", 1200, 0))
+        finish(replay)
+    with cpe.Study.open(tmp_path / "a.db") as opened:
+        result = opened.result()
+    page = cpe.report.write_html(result, tmp_path / "a.html").read_text("utf-8")
+    for text in (str(result), result._repr_html_(), result.to_dict()["verdict"], page):
+        assert "Replay. Certified" in text and "from the 1,200 in old.csv" in text
+    assert page.count("Replay: recorded values") == page.count("<svg")
 
 
 def test_the_manual_runs_and_names_every_column(capsys):
