@@ -54,4 +54,4 @@ if __name__ == "__main__":
     for name, case in CASES.items():
         bench.run({"study": name}, partial(utilisation, case, 0.002 if bench.quick else 0.04))
     table = bench.frame().drop(columns=["seconds", "timed_out"])
-    bench.publish(DOCS / "studies.md", "workers", markdown_table(table, {"busy": ".0%"}))
+    bench.publish(DOCS / "measuring.md", "workers", markdown_table(table, {"busy": ".0%"}))

@@ -18,7 +18,7 @@ from cpe_opt.sets import (
     Subset,
     TopK,
 )
-from cpe_opt.study import Result, RunError, Study, Trial, explore
+from cpe_opt.study import Result, RunError, Study, Trial, explore, explore_async
 from cpe_opt.tables.log import read_log
 from cpe_solvers.backends.base import Backend, Solution, Status
 from cpe_solvers.backends.cpsat import CpSat
@@ -69,6 +69,7 @@ __all__ = [
     "compare",
     "disagreement",
     "explore",
+    "explore_async",
     "read_log",
     "report",
     "testing",

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from cpe_opt.cli import run
 from cpe_opt.cli.commands import by_sheet, demo, init, review, unattended
 from cpe_opt.cli.options import flag
 from cpe_opt.cli.output import ExitCode, remark, say
@@ -62,7 +63,7 @@ def _build_app() -> typer.Typer:
     app.callback()(_program)
     app.command()(demo.demo)
     app.command(cls=init.InitCommand)(init.init)
-    measuring = (by_sheet.ask, by_sheet.tell, by_sheet.fail, unattended.run, unattended.replay)
+    measuring = (by_sheet.ask, by_sheet.tell, by_sheet.fail, run.run, run.time, unattended.replay)
     for command in (*measuring, review.status, review.plan, review.update, review.report, review.export):
         app.command()(command)
     return app

@@ -1,119 +1,124 @@
-"""Measuring a trial by running the user's command."""
+"""Running the user's programs, none of which outlives its trial or this process."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
 import re
 import subprocess
 import sys
-import tempfile
 import threading
-from collections.abc import Sequence
+import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO
+from typing import NamedTuple, Self
 
 from cpe_opt.cli import reaper
-from cpe_opt.cli.names import label_text
-from cpe_opt.cli.numbers import DecimalMark, read_number
-from cpe_opt.study import Result, Study, Trial
+from cpe_opt.study.running.calls import CannotMeasureError, TrialTimeoutError
 from cpe_solvers.errors import Error
 
-_PLACEHOLDER = re.compile(r"\{(arm|item|seed)\}")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TAIL_BYTES = 65_536
+_PIPE_BYTES = 2**20  # the most that a pipe holds
 
 
-class CommandError(Error):
-    """The command ran, and gave no value."""
+class Ending(NamedTuple):
+    status: int
+    seconds: float
+    output: str  # the last line that is not blank
+    errors: str  # the same, of standard error
 
 
-class _CannotStart(BaseException):
-    """Not an `Exception`, which a study would take for the arm's failure, and might record a number for."""
+class Programs:
+    """Runs up to `jobs` programs at once, each in a session of its own, which Ctrl-C does not reach."""
 
+    def __init__(self, jobs: int, time_limit: float | None) -> None:
+        if os.name != "posix":
+            raise Error("running commands needs Linux, macOS or WSL; elsewhere use `ask` and `tell`")
+        self._time_limit = time_limit
+        self._waiters = ThreadPoolExecutor(jobs)
+        self._reporting = threading.Lock()
 
-class Command:
-    """A program and its arguments, with placeholders for the trial."""
-
-    def __init__(self, words: Sequence[str], time_limit: float | None, decimal: DecimalMark | None) -> None:
-        self._words, self._time_limit, self._decimal = words, time_limit, decimal
-        self._starting = threading.Lock()
-
-    def drive(self, study: Study, jobs: int, timeout: float | None) -> Result:
-        """Measure until the study is done. No command outlives this call, or this process."""
-        self._check(study)
-        # In its own session, so that Ctrl-C and a closed terminal do not end it first.
+    def __enter__(self) -> Self:
+        script = [sys.executable, "-I", "-S", reaper.__file__]
         self._reaper = subprocess.Popen(
-            [sys.executable, "-I", "-S", reaper.__file__],
+            script,
             stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
             text=True,
+            bufsize=1,
             start_new_session=True,
         )
-        # Threads even for one job: only a signal could end a wait in this one, and background jobs ignore it.
-        with ThreadPoolExecutor(jobs) as threads:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._reporting:
+            assert self._reaper.stdin is not None
+            self._reaper.stdin.close()
+        threading.Thread(target=self._reaper.wait, daemon=True).start()  # it may linger, to kill strays
+        self._waiters.shutdown()
+
+    async def run(self, words: list[str], *, keep_output: bool) -> Ending:
+        """Raises if the program cannot start, or passes the time limit."""
+        with contextlib.ExitStack() as cleanup:
             try:
-                result = study.run(self._measure, n_jobs=jobs, executor=threads, timeout=timeout)
-            finally:
-                with self._starting:
-                    self._reaper.communicate()
-        if isinstance(result.error, _CannotStart):
-            raise Error(str(result.error))
-        return result
-
-    def _check(self, study: Study) -> None:
-        """Refuse a command that cannot measure this study's trials."""
-        if os.name != "posix":
-            raise Error("`cpe-opt run` needs Linux, macOS or WSL; elsewhere use `ask` and `tell`")
-        used = {name for word in self._words for name in _PLACEHOLDER.findall(word)}
-        if "arm" not in used:
-            raise Error("the command needs {arm}, or it would measure the same thing for every arm")
-        if study.settings.items is not None and "item" not in used:
-            raise Error("this study has items, so the command needs {item}")
-        if study.settings.items is None and "item" in used:
-            raise Error("the command has {item}, but this study was made without --items")
-
-    def _measure(self, trial: Trial) -> float:
-        fields = {"arm": trial.arm, "item": trial.item, "seed": trial.seed}
-        words = [_PLACEHOLDER.sub(lambda match: label_text(fields[match[1]]), word) for word in self._words]
-        # Files, since a pipe would stay open for as long as anything that the command left running.
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            if status := self._run(words, output, errors):
-                ending = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
-                raise CommandError(f"{ending}: {_last_line(errors)[:200]}".removesuffix(": "))
-            line = _last_line(output)
-        if not line:
-            raise CommandError("printed nothing; its last line must be the value")
-        try:
-            return read_number(line, self._decimal)
-        except Error as error:
-            raise CommandError(f"its last line, {line[:80]!r}, {error}") from None
-
-    def _run(self, words: list[str], output: IO[bytes], errors: IO[bytes]) -> int:
-        with self._starting:
-            self._report(0)  # raises once the run is over, so that a late thread starts nothing
-            try:
-                process = subprocess.Popen(
-                    words, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
-                )
-            except (OSError, ValueError) as error:
+                output, errors = cleanup.enter_context(_Tail()), cleanup.enter_context(_Tail())
+                with self._reporting:
+                    self._report(0)  # raises once the run is over, so that a late trial starts nothing
+                    began = time.perf_counter()
+                    process = subprocess.Popen(
+                        words,
+                        stdin=subprocess.DEVNULL,
+                        stdout=output.inlet if keep_output else subprocess.DEVNULL,
+                        stderr=errors.inlet,
+                        start_new_session=True,
+                    )
+                    self._report(process.pid)
+                cleanup.callback(self._end, process.pid)
+                ended = asyncio.wrap_future(self._waiters.submit(_wait, process))
+            except (OSError, ValueError, RuntimeError) as error:
                 cause = getattr(error, "strerror", error)
-                raise _CannotStart(f"cannot run {words[0]!r}: {cause} (no shell is used)") from None
-            self._report(process.pid)
-        try:
-            return process.wait(self._time_limit)
-        except subprocess.TimeoutExpired:
-            raise CommandError(f"took longer than {self._time_limit:g} s") from None
-        finally:
-            reaper.end_groups({process.pid}, collect=process.poll)
-            process.wait()
-            with self._starting, contextlib.suppress(ValueError):
-                self._report(-process.pid)
+                raise CannotMeasureError(f"cannot run {words[0]!r}: {cause} (no shell is used)") from None
+            if (await asyncio.wait([ended], timeout=self._time_limit))[1]:
+                self._end(process.pid)
+                await ended
+                raise TrialTimeoutError(f"took longer than {self._time_limit:g} s")
+            return Ending(process.returncode, ended.result() - began, output.last_line(), errors.last_line())
+
+    def _end(self, group: int) -> None:
+        with self._reporting, contextlib.suppress(ValueError):  # else the reaper has ended all
+            self._report(-group)
 
     def _report(self, group: int) -> None:
-        print(group, file=self._reaper.stdin, flush=True)
+        print(group, file=self._reaper.stdin)
 
 
-def _last_line(file: IO[bytes]) -> str:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-    lines = _COLOUR.sub("", file.read().decode(errors="replace")).strip().splitlines()
-    return lines[-1].strip() if lines else ""
+def _wait(process: subprocess.Popen[bytes]) -> float:
+    process.wait()
+    return time.perf_counter()
+
+
+class _Tail:
+    """The end of what a program writes. It waits for no end of file, which a stray child could hold up."""
+
+    def __enter__(self) -> Self:
+        self._outlet, self.inlet = os.pipe()
+        self._bytes = b""
+        os.set_blocking(self._outlet, False)
+        asyncio.get_running_loop().add_reader(self._outlet, self._read)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.get_running_loop().remove_reader(self._outlet)
+        os.close(self._outlet)
+        os.close(self.inlet)
+
+    def last_line(self) -> str:
+        self._read()
+        lines = _COLOUR.sub("", self._bytes.decode(errors="replace")).strip().splitlines()
+        return lines[-1].strip() if lines else ""
+
+    def _read(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._bytes = (self._bytes + os.read(self._outlet, _PIPE_BYTES))[-_TAIL_BYTES:]

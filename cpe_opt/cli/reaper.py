@@ -1,37 +1,28 @@
-"""A script that ends the commands of `cpe-opt run` when that process ends, even by `kill -9`.
+"""A script that ends the commands of `cpe-opt run`, also when that process dies by `kill -9`.
 
-It reads a process group's id from standard input when the group starts, and its negative when it is gone.
+It reads a process group's id from standard input when the group starts, and its negative when it must end.
 """
 
-import contextlib
 import os
 import signal
 import sys
-import time
-from collections.abc import Callable
+import threading
 
 _GRACE_SECONDS = 2.0
 
 
-def end_groups(groups: set[int], collect: Callable[[], object] = lambda: None) -> None:
-    """Ask the process groups to end, and kill those that do not. `collect` clears away ended children."""
-    deadline = time.monotonic() + _GRACE_SECONDS
-    groups = _signal(groups, signal.SIGTERM)
-    while groups and time.monotonic() < deadline:
-        time.sleep(0.02)
-        collect()
-        groups = _signal(groups, 0)
-    _signal(groups, signal.SIGKILL)
+def _end(group: int) -> None:
+    """Ask a process group to end, and kill what is left of it a little later."""
+    if _reached(group, signal.SIGTERM):
+        threading.Timer(_GRACE_SECONDS, _reached, (group, signal.SIGKILL)).start()
 
 
-def _signal(groups: set[int], number: int) -> set[int]:
-    """The groups that were still there to receive the signal."""
-    reached = set()
-    for group in groups:
-        with contextlib.suppress(OSError):
-            os.killpg(group, number)
-            reached.add(group)
-    return reached
+def _reached(group: int, number: int) -> bool:
+    try:
+        os.killpg(group, number)
+    except OSError:
+        return False
+    return True
 
 
 if __name__ == "__main__":
@@ -39,6 +30,8 @@ if __name__ == "__main__":
     for line in sys.stdin:
         if (group := int(line)) > 0:
             running.add(group)
-        else:
-            running.discard(-group)
-    end_groups(running)
+        elif -group in running:
+            running.remove(-group)
+            _end(-group)
+    for group in running:
+        _end(group)

@@ -1,7 +1,7 @@
 """Studies: ask and tell, storage, and the loop that calls the user's function."""
 
 from cpe_opt.study.errors import RefusedValueError, RunError, TrialError
-from cpe_opt.study.explore import explore
+from cpe_opt.study.explore import explore, explore_async
 from cpe_opt.study.facts import Recording
 from cpe_opt.study.result import Result
 from cpe_opt.study.settings import Settings
@@ -20,4 +20,5 @@ __all__ = [
     "Trial",
     "TrialError",
     "explore",
+    "explore_async",
 ]

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Self
 
+GRACE_SECONDS = 10.0  # the least that running trials get after the timeout
+_SILENT_SECONDS = 1.0  # a shorter wait for them needs no word
 _handling: ContextVar[Interrupts | None] = ContextVar("handling", default=None)
 
 
@@ -38,54 +42,80 @@ def uninterrupted() -> Iterator[None]:
 
 
 class Interrupts:
-    """Notes a reason to stop. Raises KeyboardInterrupt only while `armed`, or on a second Ctrl-C."""
+    """Stops a run in two steps: `reason` is set and running trials may finish; then they are `abandoned`.
 
-    def __init__(self, timeout: float | None) -> None:
+    The second step comes with another Ctrl-C, or when the timeout has passed once more. Only that step raises
+    KeyboardInterrupt.
+    """
+
+    def __init__(self, timeout: float | None = None, on_wait: Callable[[], object] = lambda: None) -> None:
         self.reason: str | None = "timeout" if timeout == 0 else None
-        self.armed = False
+        self.abandoned = False
+        self.pressed_at = math.inf  # when the first Ctrl-C came, by the monotonic clock
+        self.armed = False  # the run's own thread is inside `measure`
         self.waiting = False  # not even a second Ctrl-C may break in, or values would be lost
-        self._signals = 0
-        self._timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), self._expire) if timeout else None
-        self._usual = signal.getsignal(signal.SIGINT)
-        # As in a background job; the timer still needs the signal.
-        self._ignored = self._usual is signal.SIG_IGN
-        wanted = self._usual is signal.default_int_handler or (self._ignored and self._timer is not None)
-        self._handles = wanted and _on_main_thread()
-        self._thread = threading.get_ident()
+        self.least_grace = GRACE_SECONDS
+        self._timeout, self._on_wait = timeout, on_wait
+        self._over = threading.Event()
+        self._clock = threading.Thread(target=self._keep_time, daemon=True) if timeout else None
+        self._handles = False
 
     def __enter__(self) -> Self:
+        self._usual = signal.getsignal(signal.SIGINT)
+        # As in a background job; the clock still needs the signal.
+        self._ignored = self._usual is signal.SIG_IGN
+        wanted = self._usual is signal.default_int_handler or (self._ignored and self._clock is not None)
+        self._handles = wanted and _on_main_thread()
         if self._handles:
             signal.signal(signal.SIGINT, self._on_signal)
             self._token = _handling.set(self)
-        if self._timer:
-            self._timer.start()
+        if self._clock:
+            self._clock.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.armed = False
-        if self._timer:
-            self._timer.cancel()
-            self._timer.join()
+        self.armed, self.waiting = False, True
+        if self._clock:
+            self._over.set()
+            self._clock.join()
         if self._handles:
             _handling.reset(self._token)
             signal.signal(signal.SIGINT, self._usual)
 
-    def note(self, reason: str) -> None:
-        self.reason = self.reason or reason
+    def interrupt(self) -> None:
+        """The first step, for Ctrl-C."""
+        self.reason, self.pressed_at = self.reason or "interrupted", min(self.pressed_at, time.monotonic())
+
+    def abandon(self) -> None:
+        """The second step."""
+        self.reason, self.abandoned = self.reason or "interrupted", True
 
     def _on_signal(self, *_: object) -> None:
-        if self._ignored and self.reason != "timeout":
+        if self._ignored and not self.abandoned:
             return
-        self.note("interrupted")
-        self._signals += 1
-        if self.armed or (self._signals > 1 and not self.waiting):
+        if not self.reason:
+            self.interrupt()
+            self._on_wait()
+            return
+        self.interrupt()
+        self.abandon()
+        if not self.waiting:
             self.armed = False
             raise KeyboardInterrupt
 
-    def _expire(self) -> None:
-        self.note("timeout")
+    def _keep_time(self) -> None:
+        seconds = min(self._timeout or 0, threading.TIMEOUT_MAX)
+        if self._over.wait(seconds):
+            return
+        self.reason = self.reason or "timeout"
+        if not self._over.wait(_SILENT_SECONDS):
+            self._on_wait()
+        if self._over.wait(max(seconds, self.least_grace) - _SILENT_SECONDS):
+            return
+        self.abandon()
         if self._handles and self.armed and hasattr(signal, "pthread_kill"):
-            signal.pthread_kill(self._thread, signal.SIGINT)  # breaks into a measurement that hangs
+            # Breaks into a measurement that hangs.
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
 
 def _on_main_thread() -> bool:

@@ -22,7 +22,8 @@ from cpe_opt.study.facts import FailureKind, Recording
 from cpe_opt.study.ledger import PENDING, REPLACED
 from cpe_opt.study.observations import message, observations, take_snapshot
 from cpe_opt.study.result import Result, summarise
-from cpe_opt.study.running.runner import Options, run
+from cpe_opt.study.running.interface import Options
+from cpe_opt.study.running.runner import run, run_async
 from cpe_opt.study.settings import Settings, plain_noise, whole_number
 from cpe_opt.study.state import State
 from cpe_opt.study.storage.opening import open_stored, save, start
@@ -351,6 +352,18 @@ class Study:
     ) -> Result:
         """Measure trials until the study is done, beginning with any that are pending. See `explore`."""
         return run(self, Options(measure, n_jobs, executor, timeout, callback, progress))
+
+    async def run_async(
+        self,
+        measure: Callable[[Trial], Any],
+        *,
+        n_jobs: int | None = None,
+        timeout: float | None = None,
+        callback: Callable[[Result], Any] | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """`run`, with `measure` on the running event loop. See `explore_async`."""
+        return await run_async(self, Options(measure, n_jobs, None, timeout, callback, progress))
 
     def result(self) -> Result:
         """The best answer so far."""

@@ -1,25 +1,29 @@
 """The loop that calls the user's function."""
 
+import asyncio
 import contextlib
-import copy
 import multiprocessing
 import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 import time
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from collections import Counter, OrderedDict, deque
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
+from types import SimpleNamespace
 
+import cloudpickle
 import numpy as np
 import pytest
 from scipy.stats import norm
 
 import cpe_opt as cpe
-from cpe_opt.study.running.generators import find_generators, reseed
 from cpe_opt.study.storage.connection import Connection
+from cpe_solvers.stopping import interruptibly
 from tests.study import support
 from tests.study.support import PAIR, TIED, coin, explore, fair, study
 
@@ -30,6 +34,21 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals,
 @pytest.fixture(params=["memory", "file"])
 def storage(request, tmp_path):
     return tmp_path / "s.db" if request.param == "file" else None
+
+
+@pytest.fixture
+def short_grace(monkeypatch):
+    monkeypatch.setattr("cpe_opt.study.interrupts.GRACE_SECONDS", 0)
+
+
+def press_ctrl_c(times=1):
+    for _ in range(times):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.1)
+
+
+def counting(measure, counts):
+    return lambda trial: counts.update([(trial.arm, trial.position)]) or measure(trial)
 
 
 def test_threads_give_the_serial_rounds_and_every_value_is_kept(storage):
@@ -71,21 +90,134 @@ def test_ctrl_c_leaves_a_result_that_can_go_on(storage, n_jobs):
 @posix
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_a_measurement_that_ctrl_c_cut_short_does_not_count(n_jobs):
-    cut_short, returned = [], threading.Event()
-
     def measure(trial):
         if trial.id == 5:
-            with contextlib.suppress(KeyboardInterrupt):
-                cut_short.append(trial)
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-                time.sleep(0.1)
-            returned.set()
-        elif trial.id > 5:
-            returned.wait(5)
+            with subprocess.Popen(["sleep", "60"]) as child:
+                child.terminate()  # a terminal sends Ctrl-C to both
+                press_ctrl_c()
         return coin(trial)
 
     result = explore(measure, n_jobs=n_jobs)
-    assert result.stop_reason == "interrupted" and cut_short[0] in result.study.pending
+    assert result.stop_reason == "interrupted" and 5 in result.study.abandoned
+
+
+@posix
+def test_a_measure_that_swallows_the_second_ctrl_c_gives_no_value():
+    def measure(trial):
+        with contextlib.suppress(KeyboardInterrupt):
+            press_ctrl_c(2 * (trial.id == 5))
+        return coin(trial)
+
+    result = explore(measure)
+    assert (result.stop_reason, result.samples, list(result.study.abandoned)) == ("interrupted", 5, [5])
+
+
+@posix
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("stop", ["timeout", "interrupted"])
+def test_stopping_again_and_again_does_not_weed_out_the_slow_trials(storage, stop, n_jobs):
+    """Arm a looks the faster only without its slow trials, each of which outlasts the run."""
+    counts, pressed = Counter(), threading.Event()
+
+    def measure(trial):
+        if trial.arm == "a" and trial.position % 3 == 0 and counts["a", trial.position] == 1:
+            if stop == "timeout":
+                time.sleep(0.2)
+            elif not pressed.is_set():
+                pressed.set()
+                press_ctrl_c()
+            return 1.0
+        return {"a": 0.0, "b": 0.2}[trial.arm]
+
+    ours = study(PAIR, goal="min", storage=storage)
+    for _ in range(3):
+        pressed.clear()
+        result = ours.run(
+            counting(measure, counts), n_jobs=n_jobs, timeout=0.1 if stop == "timeout" else None
+        )
+        assert (result.stop_reason, result.abandoned) == (stop, 0)
+    assert set(counts.values()) == {1} and result.samples == len(counts)
+
+
+@posix
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("on_failure", ["stop", 1])
+def test_a_trial_that_is_abandoned_twice_is_a_failure(storage, n_jobs, on_failure):
+    attempts = []
+
+    def measure(trial):
+        if trial.id == 0:
+            attempts.append(trial)
+            press_ctrl_c(2)
+            time.sleep(0.3)
+        return coin(trial)
+
+    ours = study(storage=storage, on_failure=on_failure, **TIED | {"budget": 60})
+    first = ours.run(measure, n_jobs=n_jobs)
+    assert (first.stop_reason, first.failures) == ("interrupted", 0) and "abandoned" in str(first)
+    assert ours.run(measure, n_jobs=n_jobs).failures == 1
+    last = ours.run(measure, n_jobs=n_jobs)
+    assert len(attempts) == 2 and last.stop_reason == ("budget" if on_failure == 1 else "failure")
+
+
+def die_on_trial_3(path):
+    explore(lambda trial: os._exit(1) if trial.id == 3 else coin(trial), storage=path)
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_trial_that_kills_its_run_is_abandoned_and_then_a_failure(tmp_path):
+    for _ in range(2):
+        child = multiprocessing.get_context("fork").Process(target=die_on_trial_3, args=[tmp_path / "s.db"])
+        child.start()
+        child.join()
+        assert child.exitcode == 1
+    result = explore(storage=tmp_path / "s.db")
+    assert (result.stop_reason, result.samples, result.failures) == ("failure", 3, 1)
+    assert [file.name for file in tmp_path.iterdir()] == ["s.db"]
+
+
+def test_trials_that_were_asked_for_and_never_begun_are_not_abandoned(storage):
+    ours = study(storage=storage)
+    ours.ask(3)
+    result = ours.run(coin)
+    assert result.certified and result.abandoned == 0
+
+
+@pytest.mark.parametrize("error", [TimeoutError(), subprocess.TimeoutExpired("solve", 60)])
+def test_running_again_does_not_replace_a_time_out(storage, error):
+    def measure(trial):
+        if trial.id == 9:
+            raise error
+        return coin(trial)
+
+    ours = explore(measure, storage=storage).study
+    again = ours.run(coin)
+    assert (again.stop_reason, again.samples) == ("failure", 9) and "on_failure" in again.message
+    ours.update(on_failure=0)
+    assert ours.run(coin).certified
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_running_again_does_not_replace_a_value_out_of_range(storage, n_jobs):
+    counts = Counter()
+    measure = counting(lambda t: 20 if t.arm == "b" else 1000 if t.position % 25 == 3 else 10, counts)
+    ours = study(PAIR, goal="min", noise=cpe.Bounded(0, 200), tolerance=1, storage=storage)
+    with pytest.raises(cpe.RunError, match="1000"):
+        ours.run(measure, n_jobs=n_jobs)
+    assert ours.run(measure, n_jobs=n_jobs).stop_reason == "halted"
+    assert set(counts.values()) == {1}
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_when_every_call_raises_the_run_stops_early_and_shows_the_error(storage, n_jobs, caplog):
+    calls = []
+    result = explore(
+        lambda trial: calls.append(trial) or {}["key"], on_failure=0, storage=storage, n_jobs=n_jobs
+    )
+    assert (result.stop_reason, result.certified, type(result.error)) == ("failure", False, KeyError)
+    assert len(calls) < 50 and "KeyError" in result.message and "KeyError" in caplog.text
+    assert result.study.run(coin).trace == explore().trace
 
 
 @posix
@@ -118,17 +250,17 @@ def test_ctrl_c_waits_for_a_round_to_be_absorbed(monkeypatch):
 
 @posix
 @pytest.mark.parametrize("n_jobs", [1, 2])
-def test_the_timeout_ends_a_run_that_hangs(n_jobs):
+def test_the_timeout_ends_a_run_that_hangs(n_jobs, short_grace):
     release = threading.Event()
     result = explore(
         lambda trial: coin(trial) if trial.id < 9 else release.wait(30), timeout=0.5, n_jobs=n_jobs
     )
     release.set()
-    assert (result.stop_reason, result.samples) == ("timeout", 9)
+    assert (result.stop_reason, result.samples, result.abandoned) == ("timeout", 9, n_jobs)
 
 
 @posix
-def test_the_timeout_works_where_ctrl_c_is_ignored():
+def test_the_timeout_works_where_ctrl_c_is_ignored(short_grace):
     def measure(trial):
         signal.raise_signal(signal.SIGINT)
         return coin(trial) if trial.id < 9 else time.sleep(10)
@@ -160,11 +292,155 @@ def test_retries_get_past_failures_that_follow_from_the_seed(storage):
 
 
 @pytest.mark.parametrize("n_jobs", [1, 3])
-def test_a_bad_value_raises_with_the_result_so_far(n_jobs):
+@pytest.mark.parametrize("on_failure", ["stop", 0])
+def test_a_bad_value_raises_with_the_result_so_far(n_jobs, on_failure):
+    with pytest.raises(cpe.RunError, match=r"arm '\w': the value None") as stop:
+        explore(lambda trial: None if trial.id == 9 else coin(trial), n_jobs=n_jobs, on_failure=on_failure)
+    result = stop.value.result
+    assert result.samples >= 9 and result.failures + result.abandoned == 1
+    assert result.study.run(coin).trace == explore().trace
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_nan_is_a_failure_that_running_again_does_not_replace(storage, n_jobs):
     with pytest.raises(cpe.RunError, match=r"arm '\w': the value nan") as stop:
-        explore(lambda trial: np.nan if trial.id == 9 else coin(trial), n_jobs=n_jobs, on_failure=0)
-    assert stop.value.result.samples >= 9 and stop.value.result.failures == 0
-    assert stop.value.result.study.run(coin).certified
+        explore(lambda trial: np.nan if trial.id == 9 else coin(trial), n_jobs=n_jobs, storage=storage)
+    ours = stop.value.result.study
+    assert ours.run(coin).stop_reason == "failure"
+    ours.tell(9, 0)
+    assert ours.run(coin).certified
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_the_pause_between_retries_grows(n_jobs):
+    began = []
+
+    def measure(trial):
+        if (trial.arm, trial.position) == ("a", 0):
+            began.append(time.monotonic())
+            assert len(began) > 4
+        return coin(trial)
+
+    assert explore(measure, on_failure="retry", n_jobs=n_jobs).certified
+    pauses = [later - earlier for earlier, later in pairwise(began)]
+    assert all(pause >= least for pause, least in zip(pauses, [0.007, 0.02, 0.06, 0.2], strict=True))
+
+
+class Client:
+    """Answers only once `crowd` calls are in flight, and belongs to the first loop that uses it."""
+
+    def __init__(self, crowd):
+        self.crowd, self.calls, self.loop, self.full = crowd, 0, None, asyncio.Event()
+
+    async def __call__(self, trial):
+        self.loop = self.loop or asyncio.get_running_loop()
+        assert self.loop is asyncio.get_running_loop()
+        self.calls += 1
+        if self.calls == self.crowd:
+            self.full.set()
+        await asyncio.wait_for(self.full.wait(), 30)
+        return coin(trial)
+
+
+def test_hundreds_of_coroutines_are_in_flight_on_the_callers_loop(storage):
+    client = Client(300)
+
+    async def main():
+        client.loop = asyncio.get_running_loop()
+        return await cpe.explore_async(support.SETS, client, n_jobs=300, storage=storage, **support.COINS)
+
+    result = asyncio.run(main())
+    assert result.trace == explore().trace and result.samples == client.calls
+
+
+@pytest.mark.parametrize("n_jobs", [1, 20])
+def test_explore_takes_a_coroutine_also_inside_a_running_loop(n_jobs):
+    client, expected = Client(n_jobs), explore().trace
+
+    async def notebook_cell():
+        return explore(client, n_jobs=n_jobs)
+
+    assert asyncio.run(notebook_cell()).trace == expected
+    assert explore(lambda trial: client(trial), n_jobs=n_jobs).trace == expected
+
+
+def test_a_coroutine_that_raises_is_a_failure():
+    async def measure(trial):
+        return coin(trial) if trial.id < 9 else 1 / 0
+
+    result = explore(measure)
+    assert (result.stop_reason, result.samples, type(result.error)) == ("failure", 9, ZeroDivisionError)
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_cancelled_run_lets_trials_finish_or_records_them_as_abandoned(monkeypatch, hangs):
+    if hangs:
+        monkeypatch.setattr("cpe_opt.study.interrupts.GRACE_SECONDS", 0)
+    ours, calls = study(), []
+
+    async def main():
+        async def measure(trial):
+            calls.append(trial)
+            if len(calls) == 5:
+                task.cancel()
+            await asyncio.sleep(60 if hangs else 0.3)
+            return coin(trial)
+
+        task = asyncio.current_task()
+        with pytest.raises(asyncio.CancelledError) as cancelled:
+            await ours.run_async(measure, n_jobs=5)
+        return cancelled.value.result
+
+    result = asyncio.run(main())
+    assert (result.samples, result.abandoned) == ((0, len(calls)) if hangs else (len(calls), 0))
+    assert ours.run(coin).trace == explore().trace
+
+
+@posix
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("stop", ["timeout", "interrupted"])
+def test_a_stop_ends_a_solve_and_the_result_starts_no_other(storage, stop, n_jobs):
+    endless, cancelled, calls = threading.Event(), [], []
+
+    class Hard(cpe.TopK):
+        def search(self, *arguments, **keywords):
+            if endless.is_set():
+                if stop == "interrupted" and not cancelled:
+                    signal.raise_signal(signal.SIGINT)
+                cancelled.append(solve := threading.Event())
+                interruptibly(partial(solve.wait, 30), solve.set)
+            return super().search(*arguments, **keywords)
+
+    def measure(trial):
+        calls.append(trial)
+        if trial.id == 5:
+            endless.set()
+        return coin(trial)
+
+    hard, limit = Hard(list(support.MEANS), 2), 1 if stop == "timeout" else None
+    result = explore(measure, hard, timeout=limit, n_jobs=n_jobs, storage=storage)
+    assert (result.stop_reason, result.samples, len(result.best)) == (stop, len(calls), 2)
+    assert cancelled[0].is_set()
+    endless.clear()
+    assert result.study.run(coin).trace == explore().trace
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_that_measure_forks_leaves_the_run_alone(tmp_path):
+    script = f"""if True:
+        import os, sys
+        from tests.study.support import coin, explore
+
+        def measure(trial):
+            if trial.id < 3:
+                os.waitpid(os.fork() or sys.exit(), 0)
+            return coin(trial)
+
+        result = explore(measure, storage={str(tmp_path / "s.db")!r}, timeout=50)
+        print(result.trace == explore().trace, result.abandoned)
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=100, text=True) == "True 0\n"
 
 
 def test_a_fault_in_a_solver_raises_with_the_result_so_far(monkeypatch):
@@ -228,62 +504,100 @@ def test_the_executors_faults_are_not_charged_to_an_arm(tmp_path):
     assert killed.study.run(coin).trace == explore().trace
 
 
-def test_dask_outlives_a_killed_worker(tmp_path):
+def test_dask_reruns_nothing_behind_the_studys_back_and_new_workers_are_used(tmp_path):
     from dask.distributed import Client, LocalCluster
 
+    deaths, meeting = tmp_path / "deaths", tmp_path / "meeting"
+    meeting.mkdir()
+
+    def die_on_trial_10(trial):
+        if trial.id == 10:
+            with deaths.open("a") as file:
+                file.write("x")
+            os._exit(1)
+        return trial.rng.random()
+
+    def meet(trial):
+        """Returns only once a second worker has a trial too."""
+        (meeting / str(os.getpid())).touch()
+        deadline = time.monotonic() + 60
+        while len(list(meeting.iterdir())) < 2:
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        return trial.rng.random()
+
+    def grow():
+        while not any(meeting.iterdir()):
+            time.sleep(0.02)
+        cluster.scale(2)
+
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=2, **loopback) as cluster, Client(cluster) as client:
-        result = explore(partial(die_once, tmp_path / "died"), executor=client.get_executor(), tolerance=0.3)
+    with LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster, Client(cluster) as client:
+        on_cluster = partial(explore, sets=PAIR, budget=24, executor=client.get_executor())
+        killed = on_cluster(die_on_trial_10, on_failure=0)
         rng = np.random.default_rng(0)
-        held = explore(lambda trial: rng.random(), PAIR, budget=12, executor=client.get_executor())
-    assert (tmp_path / "died").exists()
-    assert result.certified and result.trace == explore(tolerance=0.3).trace
-    assert held.study.observations()["value"].nunique() == 12
+        held = on_cluster(lambda trial: rng.random())
+        threading.Thread(target=grow, daemon=True).start()
+        grown = on_cluster(meet)
+    assert (deaths.read_text(), killed.failures, killed.samples) == ("xx", 1, 24)
+    assert killed.study.observations().query("failed")["id"].tolist() == [10]
+    assert held.study.observations()["value"].nunique() == 24
+    assert (grown.samples, grown.failures) == (24, 0)
 
 
 @posix
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("measure", [support.from_global_generator, support.from_worker_generator])
-def test_workers_that_start_alike_do_not_draw_alike(measure):
+@pytest.mark.parametrize("paired", [False, True])
+def test_workers_that_start_alike_do_not_draw_alike(measure, paired):
     np.random.normal()  # noqa: NPY002
     with ProcessPoolExecutor(3, multiprocessing.get_context("fork"), support.make_worker_generator) as pool:
-        result = explore(measure, PAIR, noise=cpe.SubGaussian(1), budget=60, executor=pool)
+        result = explore(measure, PAIR, noise=cpe.SubGaussian(1), budget=60, executor=pool, paired=paired)
     assert result.study.observations()["value"].nunique() == 60
 
 
-def test_generators_are_found_wherever_a_measure_keeps_them():
-    held, plain, frozen = support.HeldGenerator(), random.Random(0), norm()
+class Copying(Executor):
+    """Gives each trial its own copy of the function, as a cluster does."""
+
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(cloudpickle.loads(cloudpickle.dumps(function))(*arguments))
+        return future
+
+
+def measures_with_generators():
+    plain, frozen, chain = random.Random(0), norm(), SimpleNamespace(rng=np.random.default_rng(0))
     frozen.random_state = np.random.RandomState(0)
-    measures = [
-        held.__call__,
+    queue = deque([OrderedDict(chain=chain)])
+
+    class Simulator:
+        rng = np.random.default_rng(0)
+
+    return [
+        support.HeldGenerator().__call__,
         lambda trial, nested=[{"rng": plain}]: nested[0]["rng"].random(),
         partial(lambda dist, trial: dist.rvs(), frozen),
-        lambda trial: support.from_module_generator(trial),
-    ]
-    for measure in measures:
-        draws = []
-        for seed in (1, 2, 1):
-            reseed(find_generators(measure), seed)
-            draws.append(measure(None))
-        assert draws[0] == draws[2] != draws[1]
-    assert find_generators(coin) == []
-
-
-@pytest.mark.parametrize(
-    "measure",
-    [
-        partial(
-            lambda root, trial: np.random.default_rng(root.spawn(1)[0]).random(), np.random.SeedSequence(0)
-        ),
+        lambda trial: queue[0]["chain"].rng.random(),
+        lambda trial: Simulator().rng.random(),
+        lambda trial: sum(SCRIPT_GENERATOR.random() for _ in range(2)),
+        partial(lambda draw, trial: draw(), np.random.default_rng(0).random),
+        partial(lambda root, t: np.random.default_rng(root.spawn(1)[0]).random(), np.random.SeedSequence(0)),
         partial(lambda rng, trial: rng.spawn(1)[0].random(), np.random.default_rng(0)),
         partial(lambda rngs, trial: rngs[0].random(), np.array(np.random.default_rng(0).spawn(2))),
-    ],
-)
-def test_copies_of_a_seed_sequence_or_an_array_of_generators_draw_differently(measure):
-    copies = [copy.deepcopy(measure) for _ in range(3)]
-    for seed, each in enumerate(copies):
-        reseed(find_generators(each), seed)
-    assert len({each(None) for each in copies}) == 3
+    ]
+
+
+SCRIPT_GENERATOR = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("measure", measures_with_generators())
+def test_copies_of_a_generator_draw_differently_wherever_measure_keeps_it(measure):
+    def values():
+        result = explore(measure, PAIR, noise=cpe.SubGaussian(1), budget=6, executor=Copying(), n_jobs=1)
+        return result.study.observations()["value"].tolist()
+
+    first = values()
+    assert len(set(first)) == 6 and values() == first
 
 
 def run_and_log(path):
@@ -297,8 +611,8 @@ def run_and_log(path):
 @posix
 @pytest.mark.parametrize("executor", [ThreadPoolExecutor, partial(ProcessPoolExecutor, mp_context=SPAWN)])
 def test_runs_that_share_a_file_never_measure_the_same_trial(tmp_path, executor, monkeypatch):
-    monkeypatch.setattr("cpe_opt.study.running.runner._ORPHAN_SECONDS", 0)
+    monkeypatch.setattr("cpe_opt.study.running.dispatcher._ORPHAN_SECONDS", 0)
     with executor(3) as pool:
         logs = list(pool.map(run_and_log, [tmp_path / "s.db"] * 3))
     assert Counter(id for log in logs for id in log) == Counter(range(120))
-    assert not list(tmp_path.glob("*-claims"))
+    assert not list(tmp_path.glob("*-running"))

@@ -7,19 +7,18 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from cpe_opt.study.study import Study
+from cpe_opt.study.running.interface import Runnable
 
 _REFRESH_SECONDS = 0.1
+_LONG_SOLVE_SECONDS = 1.0
 
 
 @contextlib.contextmanager
-def display(study: Study, wanted: bool | None) -> Iterator[Callable[[], None]]:
-    """Yields a function that brings the line up to date."""
+def display(study: Runnable, wanted: bool | None) -> Iterator[Callable[..., None]]:
+    """Yields a function that brings the line up to date. In the middle of a solve, give it `solving=True`."""
     if not (sys.stderr is not None and sys.stderr.isatty() if wanted is None else wanted):
-        yield lambda: None
+        yield lambda solving=False: None
         return
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -27,20 +26,23 @@ def display(study: Study, wanted: bool | None) -> Iterator[Callable[[], None]]:
     columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     # What `measure` prints must stay on standard output.
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
-        task = progress.add_task(_describe(study), total=None)
-        due = 0.0
+        counts, counted_at = _describe(study), time.monotonic()
+        task = progress.add_task(counts, total=None)
 
-        def show() -> None:
-            nonlocal due
-            if (now := time.monotonic()) >= due:
-                due = now + _REFRESH_SECONDS
-                progress.update(task, description=_describe(study))
+        def show(solving: bool = False) -> None:
+            nonlocal counts, counted_at
+            age = time.monotonic() - counted_at
+            if solving and age > _LONG_SOLVE_SECONDS:  # the study is busy, and must not be read
+                progress.update(task, description=f"{counts} · solving for {age:.0f} s")
+            elif not solving and age > _REFRESH_SECONDS:
+                counts, counted_at = _describe(study), time.monotonic()
+                progress.update(task, description=counts)
 
         yield show
         progress.update(task, description=_describe(study), total=1, completed=1)
 
 
-def _describe(study: Study) -> str:
+def _describe(study: Runnable) -> str:
     now, settings = study.progress, study.settings
     budget = "" if settings.budget is None else f" of {settings.budget:,}"
     parts = [f"{now.samples:,}{budget} samples", f"round {now.rounds:,}"]

@@ -1,107 +1,89 @@
 """Keeps copies of a random generator from repeating each other's noise.
 
-A function sent to another process takes a copy of any generator that it holds. Every trial, or every worker,
-would then draw the same numbers, and a study would certify that one draw as if it were many.
+A function sent to another process takes a copy of any generator that it holds, and each worker has its own
+copy of those in the user's modules. A study would certify one draw as if it were many.
 """
 
 from __future__ import annotations
 
-import functools
-import gc
-import os
+import contextlib
+import io
+import pickle
 import random
 import sys
 import sysconfig
-from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeAlias
+from types import FunctionType, ModuleType
+from typing import Any
 
 import numpy as np
 
-Generator: TypeAlias = np.random.BitGenerator | np.random.RandomState | np.random.SeedSequence | random.Random
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_LEAVES = frozenset({str, bytes, int, float, bool, type(None), CodeType})
+_GENERATORS = np.random.BitGenerator | np.random.RandomState | np.random.SeedSequence | random.Random
+_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+_STANDARD = sysconfig.get_path("stdlib")
 
 
-def find_generators(function: Any) -> list[Generator]:
-    """Those that `function` can reach through its data, and through the globals of code outside libraries."""
-    found: list[Generator] = []
-    stack, seen = [function], {id(function): function}
-    while stack:
-        holder = stack.pop()
-        if isinstance(holder, Generator):
-            found.append(holder)
-        for part in _parts(holder, is_root=holder is function):
-            if type(part) not in _LEAVES and id(part) not in seen:
-                seen[id(part)] = part
-                stack.append(part)
-    return found
-
-
-def reseed(generators: list[Generator], seed: int) -> None:
-    """Give each generator a stream of its own, which is not that of `trial.rng` either."""
-    for generator, sequence in zip(
-        generators, np.random.SeedSequence(seed).spawn(len(generators)), strict=True
-    ):
+def reseed_copies(holder: Any, entropy: list[int] | None = None) -> None:
+    """Give a stream of its own to each generator that a pickle of `holder` would contain."""
+    found = _Finder().search(holder)
+    for generator, seeds in zip(found, np.random.SeedSequence(entropy).spawn(len(found)), strict=True):
         if isinstance(generator, random.Random):
-            generator.seed(sequence.generate_state(4).tobytes())
+            generator.seed(seeds.generate_state(4).tobytes())
         elif isinstance(generator, np.random.SeedSequence):  # or each copy would spawn the same children
-            np.random.SeedSequence.__init__(generator, sequence.entropy, spawn_key=sequence.spawn_key)
+            np.random.SeedSequence.__init__(generator, seeds.entropy, spawn_key=seeds.spawn_key)
         elif isinstance(generator, np.random.RandomState):
             name = generator.get_state(legacy=False)["bit_generator"]
-            generator.set_state(getattr(np.random, name)(sequence).state)
+            generator.set_state(getattr(np.random, name)(seeds).state)
         else:
-            generator.state = type(generator)(sequence).state
+            generator.state = type(generator)(seeds).state
 
 
-@functools.cache
-def reseed_globals(process: int) -> None:
-    """Once in each worker process, since a fork or a seed set on import gives them all the same state."""
-    np.random.seed()  # noqa: NPY002
-    random.seed(os.urandom(16))
+def reseed_modules(also: str | None) -> None:
+    """Reseed the global generators, and those in the user's own modules and in the module called `also`."""
+    modules = [module for name, module in sys.modules.copy().items() if name == also or _is_users(name)]
+    reseed_copies([random.random, np.random.random, *(list(vars(module).values()) for module in modules)])
 
 
-def _parts(holder: Any, is_root: bool) -> Iterator[Any]:
-    if isinstance(holder, FunctionType):
-        yield from (holder.__closure__, holder.__defaults__, holder.__kwdefaults__, vars(holder))
-        if is_root or not _in_library(holder.__module__):
-            yield from _named(holder.__globals__, list(dict.fromkeys(_names(holder.__code__))))
-    elif isinstance(holder, np.random.BitGenerator):
-        yield holder.seed_seq
-    elif isinstance(holder, Generator):
-        return
-    elif isinstance(holder, np.ndarray):
-        if holder.dtype == object:
-            yield from holder.flat
-    elif isinstance(holder, type):
-        if not _in_library(holder.__module__):
-            yield from (*vars(holder).values(), *holder.__bases__)
-    elif isinstance(holder, ModuleType):
-        if not _in_library(holder.__name__):
-            yield from (value for name, value in list(vars(holder).items()) if not name.startswith("__"))
-    else:
-        yield from gc.get_referents(holder)
+class _Finder(pickle.Pickler):
+    """Pickle walks the containers and sees each object once. Nothing that it writes is used."""
+
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO(), protocol=5, buffer_callback=lambda buffer: None)
+        self._found: list[Any] = []
+        self._unopened: list[Any] = []
+
+    def search(self, holder: Any) -> list[Any]:
+        self.dump(holder)
+        while self._unopened:
+            with contextlib.suppress(Exception):  # such as a lock, which cannot be pickled
+                self._open(self._unopened.pop())
+        return self._found
+
+    def reducer_override(self, part: Any) -> Any:
+        if part is tuple:
+            return NotImplemented
+        self._unopened.append(part)
+        return tuple, ()
+
+    def _open(self, part: Any) -> None:
+        if isinstance(part, _GENERATORS):
+            self._found.append(part)
+        if isinstance(part, FunctionType):
+            sent_along = "__spec__" not in part.__globals__  # as Dask sends a script's functions
+            self.dump([part.__defaults__, part.__kwdefaults__, vars(part), sent_along and part.__globals__])
+            self.dump([cell.cell_contents for cell in part.__closure__ or ()])
+        elif isinstance(part, type):
+            self.dump(_is_users(part.__module__) and [part.__bases__, dict(vars(part))])
+        elif not isinstance(part, ModuleType):
+            self.dump([type(part), attributes := getattr(part, "__dict__", None)])
+            if not (attributes and _file_of(type(part).__module__).startswith(_INSTALLED)):
+                recipe = part.__reduce_ex__(5)  # a library's own could copy a whole model
+                self.dump([recipe[:3], *(list(items or ()) for items in recipe[3:5])])
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _is_users(module: str) -> bool:
+    file = _file_of(module)
+    return module == "__main__" or (bool(file) and not file.startswith((*_INSTALLED, _STANDARD)))
 
 
-def _named(namespace: dict[str, Any], names: list[str]) -> Iterator[Any]:
-    """What code that uses these names can get from a namespace, directly or from a module in it."""
-    for value in (namespace[name] for name in names if name in namespace):
-        yield value
-        if isinstance(value, ModuleType):
-            yield from (
-                part for name in names if isinstance(part := vars(value).get(name), np.random.Generator)
-            )
-
-
-def _in_library(module: str | None) -> bool:
-    if str(module).partition(".")[0] in sys.stdlib_module_names - {"__main__"}:
-        return True
-    file = getattr(sys.modules.get(str(module)), "__file__", None)
-    return module != "__main__" and str(file).startswith(_LIBRARIES)
+def _file_of(module: str) -> str:
+    return getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""

@@ -1,244 +1,255 @@
-"""Asks, measures and tells until a study is done."""
+"""Asks, measures and tells until a study is done, one trial at a time or many at once."""
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import math
 import os
+import random
+import threading
 import time
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Executor
-from contextlib import closing
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from concurrent.futures import CancelledError, Future
+from typing import TYPE_CHECKING, TypeAlias
 
-from cpe_opt.study.errors import ClosedTrialError, RunError, TrialError
 from cpe_opt.study.interrupts import Interrupts
 from cpe_opt.study.result import Result
-from cpe_opt.study.running.claims import Claims, claiming
+from cpe_opt.study.running.calls import Failure, Outcome, children_ended, wait_for
+from cpe_opt.study.running.dispatcher import Dispatcher, log
 from cpe_opt.study.running.display import display
-from cpe_opt.study.running.workers import Failure, Workers, check_sendable
-from cpe_opt.study.settings import real_number, whole_number
+from cpe_opt.study.running.interface import Options, Runnable
+from cpe_opt.study.running.locks import trial_locks
+from cpe_opt.study.running.workers import Workers, workers_for
 from cpe_opt.study.trial import Trial
 from cpe_solvers.errors import Error
+from cpe_solvers.stopping import Stopped, watched
 
 if TYPE_CHECKING:
-    from cpe_opt.study.study import Study
+    from asyncio import AbstractEventLoop
 
-MOST_JOBS = 100_000
+# Given a function that makes the study, the timeout and Ctrl-C cover its first solves too.
+StudyOrMaker: TypeAlias = Runnable | Callable[[], Runnable]
+
+# The nine pauses between a trial's ten attempts outlast a rate limit that counts by the minute.
+_FIRST_PAUSE_SECONDS, _PAUSE_GROWTH = 0.01, 3
 _ASKED_AT_ONCE = 128  # in memory and without workers, where asking for one at a time would be the main cost
 _POLL_SECONDS = 0.05
-_ORPHAN_SECONDS = 1.0  # between looks for the trials of a run that has died
+_LAST_SOLVE_SECONDS = 0.25
 
 
-@dataclass
-class Options:
-    """The keywords of `explore` that are not a study's."""
-
-    measure: Callable[[Trial], Any]
-    n_jobs: int | None
-    executor: Executor | None
-    timeout: float | None
-    callback: Callable[[Result], Any] | None
-    progress: bool | None
-
-    def __post_init__(self) -> None:
-        if not callable(self.measure):
-            raise Error(f"measure must be a function of a trial, not {self.measure!r:.80}")
-        if self.callback is not None and not callable(self.callback):
-            raise Error(f"callback must be a function of a result, not {self.callback!r:.80}")
-        if self.executor is not None and not isinstance(self.executor, Executor):
-            hint = "; for Dask, give client.get_executor()"
-            raise Error(f"executor must be a concurrent.futures.Executor, not {type(self.executor)}{hint}")
-        if self.executor is not None:
-            check_sendable(self.measure, self.executor)
-        if self.n_jobs is not None:
-            wanted = os.cpu_count() or 1 if self.n_jobs == -1 else self.n_jobs
-            self.n_jobs = whole_number(wanted, "n_jobs", least=1, most=MOST_JOBS)
-        if self.timeout not in (None, math.inf):
-            self.timeout = real_number(self.timeout, "timeout", least=0)
+def run(study: StudyOrMaker, options: Options) -> Result:
+    return _Run(options, None).to_the_end(study)
 
 
-def run(study: Study, options: Options) -> Result:
-    with (
-        closing(study),
-        Interrupts(options.timeout) as interrupts,
-        claiming(study.path, study.id) as claims,
-        display(study, options.progress) as show,
-    ):
-        return _Run(study, options, interrupts, claims, show).to_the_end()
+async def run_async(study: StudyOrMaker, options: Options) -> Result:
+    """`run` in a thread, so that solves and writes do not hold up the event loop on which `measure` runs."""
+    import asyncio
+
+    this, ending = _Run(options, asyncio.get_running_loop()), Future[Result]()
+
+    def work() -> None:
+        try:
+            ending.set_result(this.to_the_end(study))
+        except KeyboardInterrupt:  # before there was a study
+            ending.cancel()
+        except BaseException as error:
+            ending.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    ended = asyncio.wrap_future(ending)
+    try:
+        return await asyncio.shield(ended)
+    except asyncio.CancelledError as cancelled:
+        this.interrupts.interrupt()  # `asyncio.run` turns Ctrl-C into a cancellation
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.wait([ended], timeout=this.interrupts.least_grace)
+        this.interrupts.abandon()
+        vars(cancelled)["result"] = await asyncio.shield(ended)
+        raise
 
 
 class _Run:
-    def __init__(
-        self, study: Study, options: Options, interrupts: Interrupts, claims: Claims, show: Callable[[], None]
-    ) -> None:
-        self._study, self._options, self._interrupts = study, options, interrupts
-        self._claims, self._show = claims, show
-        self._orphans: deque[Trial] = deque()
-        self._ready: list[Trial] = []  # claimed already, and next to be measured
-        self._next_look = -math.inf
-        self._rounds_reported = study.progress.rounds
-        self._error: BaseException | None = None  # of `measure` or the executor
-        self._fault: Exception | None = None  # makes the run raise
-        self._stop: str | None = None  # lets running trials finish, unlike an interrupt
-        self._message = ""
+    _trials: Dispatcher
 
-    def to_the_end(self) -> Result:
-        options = self._options
+    def __init__(self, options: Options, loop: AbstractEventLoop | None) -> None:
+        self._options, self._loop = options, loop
+        self.interrupts = Interrupts(options.timeout, _say_waiting)
+        self._show: Callable[..., None] = lambda solving=False: None
+        self._paused: dict[Trial, float] = {}  # retries, and when each may begin
+        self._alone: Trial | None = None  # a suspect, beside which nothing may run
+        self._solves_end: float | None = None
+
+    def to_the_end(self, given: StudyOrMaker) -> Result:
+        self._thread, self._process = threading.get_ident(), os.getpid()
+        with self.interrupts, watched(self._watch), contextlib.ExitStack() as cleanup:
+            try:
+                study = given() if callable(given) else given
+            except Stopped:
+                if self.interrupts.reason == "interrupted":
+                    raise KeyboardInterrupt from None
+                raise Error("the time ran out before any feasible set was found") from None
+            cleanup.callback(study.close)
+            locks = cleanup.enter_context(trial_locks(study.path, study.id))
+            self._show = cleanup.enter_context(display(study, self._options.progress))
+            self._trials = Dispatcher(study, self._options, self.interrupts, locks)
+            self._measure_all(workers_for(self._options, self._loop, cleanup))
+            self._solves_end = None
+            return self._trials.result()
+
+    def _watch(self) -> None:
+        """Called during solves. After a stop, those under way get a moment more, and then the result's do."""
+        if self.interrupts.armed or threading.get_ident() != self._thread:
+            return  # a solve of the user's own, inside `measure`
+        self._show(solving=True)
+        if self.interrupts.reason:
+            self._solves_end = self._solves_end or time.monotonic() + _LAST_SOLVE_SECONDS
+            if time.monotonic() > self._solves_end:
+                raise Stopped
+
+    def _measure_all(self, workers: Workers | None) -> None:
         try:
-            self._study.update()  # running again lifts a stop for a failure
-            if options.executor is None and options.n_jobs in (None, 1):
+            self._trials.resume()
+            if workers is None:
                 self._run_inline()
             else:
-                workers = Workers(options.measure, options.n_jobs, options.executor, self._interrupts)
-                with closing(workers):
-                    self._run_in(workers)
+                self._run_in(workers)
         except KeyboardInterrupt:
-            self._interrupts.armed = False
-            self._interrupts.note("interrupted")
+            self.interrupts.abandon()
         except Exception as error:  # of an oracle, the callback or the file: the values must survive it
-            self._abort(error, f"{error}" if isinstance(error, Error) else Failure.of(error).reason)
-        self._interrupts.waiting = True
-        result = self._study.result()
-        reason = result.stop_reason or self._stop or self._interrupts.reason
-        raised = self._error if reason == "failure" else None
-        result = replace(result, stop_reason=reason, message=result.message or self._message, error=raised)
-        if self._fault is not None:
-            stopped = RunError(self._message)
-            stopped.result = result
-            raise stopped from self._fault.__cause__ if isinstance(self._fault, Error) else self._fault
-        return result
+            self._trials.abort(error)
+            if workers is not None:
+                with contextlib.suppress(Exception, KeyboardInterrupt):
+                    self._run_in(workers)
+        finally:
+            self.interrupts.armed, self.interrupts.waiting = False, True
+            if os.getpid() == self._process:  # else a child that `measure` forked is on its way out
+                self._wind_up(workers)
+
+    def _wind_up(self, workers: Workers | None) -> None:
+        try:
+            if workers is not None:
+                self._take_in(workers, 0)
+            cause = "the time ran out" if self.interrupts.reason == "timeout" else "the run was stopped"
+            self._trials.abandon(self._trials.begun, cause)
+        except Exception as error:
+            self._trials.abort(error)
+        finally:
+            if workers is not None:
+                workers.cancel()
+
+    # One trial at a time, in this thread.
 
     def _run_inline(self) -> None:
-        measure, tell, interrupts = self._options.measure, self._study.tell, self._interrupts
-        stored = self._study.path is not None
-        while self._goes_on():
-            trials = self._next_trials(1 if stored else _ASKED_AT_ONCE)
-            if not trials:
+        trials = self._trials
+        while trials.goes_on():
+            if trials.refill(1 if trials.study.path else _ASKED_AT_ONCE):
+                self._measure_the_ready()
+            else:
                 time.sleep(_POLL_SECONDS)  # another run holds what the round still needs
-            for trial in trials:
-                interrupts.armed = True
-                if interrupts.reason:
-                    break
-                try:
-                    value = measure(trial)
-                except Exception as error:
-                    interrupts.armed = False
-                    self._fail(trial, Failure.of(error))
-                    if not self._goes_on():
-                        break
-                    continue
-                if not interrupts.armed:  # `measure` swallowed the interrupt, so its value was cut short
-                    break
-                interrupts.armed = False
-                try:
-                    if stored:
-                        self._tell_all([(trial.id, value)], free=1)
-                    else:
-                        tell(trial.id, value)
-                except Error as error:
-                    self._refuse(error)
-                    break
-                self._show()
+
+    def _measure_the_ready(self) -> None:
+        trials, interrupts, measure = self._trials, self.interrupts, self._options.measure
+        ready, tell, stored = trials.ready, trials.study.tell, trials.study.path is not None
+        children, told = children_ended(), []
+        while ready and not interrupts.reason:
+            trial = ready.popleft()
+            if trial.attempt and not self._sleep_until(_end_of_pause(trial)):
+                break
+            trials.begin(trial)
+            interrupts.armed = True
+            try:
+                value = measure(trial)
+                if hasattr(value, "__await__"):
+                    value = wait_for(value, None)
+            except Exception as error:
+                value = Failure.of(error)
+            if not interrupts.armed:  # `measure` swallowed the second Ctrl-C, so its value was cut short
+                break
             interrupts.armed = False
-            self._claims.release([trial.id for trial in trials])
+            if stored or interrupts.reason or type(value) is Failure:
+                if trials.has_value(trial, Outcome(value, children_ended() != children), time.monotonic()):
+                    trials.tell([(trial, value)], free=1)
+                elif ready and trials.goes_on():
+                    ready.extendleft(trials.ask(1))  # its retry, before the rest fail too
+                break
+            try:  # the usual case, without the cost of `Dispatcher.tell`
+                tell(trial.id, value)
+            except Stopped:
+                pass
+            except Error as error:
+                trials.refuse(trial, value, error)
+                break
+            told.append(trial.id)
+            self._show()
+        trials.settle(told)
+        self._show()
+
+    def _sleep_until(self, moment: float) -> bool:
+        while not self.interrupts.reason and (left := moment - time.monotonic()) > 0:
+            time.sleep(min(left, _POLL_SECONDS))
+        return not self.interrupts.reason
+
+    # Many at once.
 
     def _run_in(self, workers: Workers) -> None:
-        while (asking := self._goes_on()) or (workers.running and not self._interrupts.reason):
-            while (
-                asking
-                and not self._stop
-                and (trials := self._next_trials(workers.size - len(workers.running)))
-            ):
-                self._submit(workers, trials)
-            self._take_in(workers, _POLL_SECONDS)
-        self._take_in(workers, 0)
+        while not self.interrupts.abandoned and ((goes_on := self._trials.goes_on()) or workers.running):
+            if goes_on:
+                self._occupy(workers)
+            pause = min(self._paused.values(), default=math.inf) - time.monotonic()
+            self._take_in(workers, pause if 0 < pause < _POLL_SECONDS else _POLL_SECONDS)
 
-    def _submit(self, workers: Workers, trials: list[Trial]) -> None:
-        for trial in trials:
+    def _occupy(self, workers: Workers) -> None:
+        """Begin trials until the workers are busy."""
+        trials = self._trials
+        while trials.refill(self._free(workers)):
+            trial = trials.ready.popleft()
+            if trial.attempt:
+                self._paused[trial] = _end_of_pause(trial)  # it keeps its place, which lightens the load
+            else:
+                self._submit(workers, trial)
+        if trials.suspects:  # one at a time, so that a second death is charged to the right trial
+            if not workers.running:
+                self._alone = trials.suspects.popleft()
+                self._submit(workers, self._alone)
+        elif self._alone is None:
+            now = time.monotonic()
+            for trial in [trial for trial, end in self._paused.items() if end <= now]:
+                del self._paused[trial]
+                self._submit(workers, trial)
+
+    def _free(self, workers: Workers) -> int:
+        if self._trials.stopping or self._trials.suspects or self._alone is not None:
+            return 0
+        return max(0, workers.size() - len(workers.running) - len(self._paused))
+
+    def _submit(self, workers: Workers, trial: Trial) -> None:
+        if not self._trials.stopping:
+            self._trials.begin(trial)
             try:
                 workers.submit(trial)
             except Exception as error:
-                self._executor_failed(trial, error)
-                return
+                self._trials.executor_failed(trial, error)
 
     def _take_in(self, workers: Workers, patience: float) -> None:
-        finished, measured = workers.collect(patience), []
-        for trial, future in finished:
-            error = CancelledError() if future.cancelled() else future.exception()
-            if isinstance(error, KeyboardInterrupt):
-                self._interrupts.note("interrupted")
-            elif error is not None:
-                self._executor_failed(trial, error)
-            elif isinstance(outcome := future.result(), Failure):
-                self._fail(trial, outcome)
-            else:
-                measured.append((trial.id, outcome))
+        measured = []
+        for trial, future, ended_at in workers.collect(patience):
+            if trial is self._alone:
+                self._alone = None
+            if (error := CancelledError() if future.cancelled() else future.exception()) is not None:
+                self._trials.lose(trial, error)
+            elif self._trials.has_value(trial, future.result(), ended_at):
+                measured.append((trial, future.result().value))
         if measured:
-            self._tell_all(measured, free=workers.size - len(workers.running))
-        self._claims.release([trial.id for trial, _ in finished])
+            self._trials.tell(measured, self._free(workers))
         self._show()
 
-    def _tell_all(self, measured: list[tuple[int, Any]], free: int) -> None:
-        """Tell values and, in the same write, ask for trials for the `free` workers."""
-        asks = not (self._stop or self._interrupts.reason or self._ready or self._orphans or self._look_due())
-        try:
-            self._ready += self._claims.take(self._study.exchange(measured, free if asks else 0)[1])
-        except TrialError:  # keep the values that are fine
-            for trial, value in measured:
-                try:
-                    self._study.tell(trial, value)
-                except Error as error:
-                    self._refuse(error)
 
-    def _goes_on(self) -> bool:
-        study, callback = self._study, self._options.callback
-        if (
-            callback is not None
-            and not self._stop
-            and (rounds := study.progress.rounds) > self._rounds_reported
-        ):
-            self._rounds_reported = rounds
-            self._stop = "callback" if callback(study.result()) else None
-        return not (self._stop or self._interrupts.reason or study.done)
+def _say_waiting() -> None:
+    log.warning("Stopping once the running trials have finished. Ctrl-C abandons them.")
 
-    def _next_trials(self, most: int) -> list[Trial]:
-        """Pending trials that nobody is measuring, or else new ones."""
-        study, claims = self._study, self._claims
-        if self._ready:
-            ready, self._ready = self._ready, []
-            return ready
-        if not self._orphans and self._look_due():
-            self._next_look = time.monotonic() + _ORPHAN_SECONDS
-            self._orphans.extend(trial for trial in study.pending if trial.id not in claims.held)
-        while self._orphans and most:
-            for trial in claims.take([self._orphans.popleft()]):
-                if study.is_pending(trial.id):
-                    return [trial]
-                claims.release([trial.id])
-        return claims.take(study.ask(most)) if most else []
 
-    def _look_due(self) -> bool:
-        return time.monotonic() > self._next_look
-
-    def _fail(self, trial: Trial, failure: Failure) -> None:
-        # Ctrl-C also reaches the programs that `measure` started; that is no failure of the arm.
-        if not self._interrupts.reason and self._study.is_pending(trial.id):
-            self._error = failure.error
-            self._study.fail(trial.id, failure.reason)
-
-    def _refuse(self, error: Error) -> None:
-        if not isinstance(error, ClosedTrialError):  # else someone told it meanwhile, and that value stands
-            self._abort(error, str(error))
-
-    def _abort(self, error: Exception, message: str) -> None:
-        if self._fault is None:
-            self._fault, self._stop, self._message = error, "failure", message
-
-    def _executor_failed(self, trial: Trial, error: BaseException) -> None:
-        if self._stop != "failure" and not self._interrupts.reason:
-            self._stop, self._error = "failure", error
-            self._message = (
-                f"The executor failed on trial {trial.id} of arm {trial.arm!r}: {Failure.of(error).reason}"
-            )
+def _end_of_pause(retry: Trial) -> float:
+    """Uneven, so that trials that failed together do not come back together."""
+    seconds: float = _FIRST_PAUSE_SECONDS * _PAUSE_GROWTH ** (retry.attempt - 1)
+    return time.monotonic() + seconds * random.SystemRandom().uniform(0.75, 1.25)

@@ -1,133 +1,112 @@
-"""Measuring trials in an executor."""
+"""Many trials at once: in threads, on an event loop, in an executor or on a Dask cluster."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
-import itertools
+import importlib
 import os
 import queue
-import traceback
+import time
 import uuid
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cpe_opt.study.interrupts import Interrupts
-from cpe_opt.study.running.generators import find_generators, reseed, reseed_globals
+from cpe_opt.study.running.calls import Outcome, RemoteCall, call, is_coroutine_function, start_on_loop
+from cpe_opt.study.running.interface import Options
 from cpe_opt.study.trial import Trial
-from cpe_solvers.errors import Error
 
-_THIS_IMPORT = uuid.uuid4().hex
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
-
-@dataclass(frozen=True)
-class Failure:
-    """`measure` raised. Anything that a future raises instead is the executor's fault, not the arm's."""
-
-    reason: str
-    error: BaseException
-
-    @classmethod
-    def of(cls, error: BaseException) -> Failure:
-        return cls(f"{type(error).__name__}: {error}".removesuffix(": "), error)
+_COUNT_SECONDS = 1.0  # between counts of a cluster's workers
 
 
-@dataclass(frozen=True)
-class _Job:
-    """What a worker calls."""
-
-    measure: Callable[[Trial], Any]
-    holds_generators: bool
-    home: tuple[str, int] = field(default_factory=lambda: (_THIS_IMPORT, os.getpid()))
-    run: str = field(default_factory=lambda: uuid.uuid4().hex)  # or Dask would reuse an earlier run's values
-
-    def __call__(self, trial: Trial) -> Any:
-        away = self.home != (_THIS_IMPORT, os.getpid())
-        if away:
-            reseed_globals(os.getpid())
-        # A worker may also make generators of its own, so look now and then: at calls 1, 2, 4 and so on.
-        if self.holds_generators or (away and next(_calls(self.run)).bit_count() == 1):
-            reseed(find_generators(self.measure), trial.seed)
-        try:
-            return self.measure(trial)
-        except Exception as error:
-            failure = Failure.of(error)
-            # Not every exception survives pickling, and no traceback does.
-            return Failure(failure.reason, RuntimeError(traceback.format_exc())) if away else failure
+class WorkerDiedError(Exception):
+    """The trial was running on a worker that died, and the cluster goes on."""
 
 
-@functools.lru_cache(maxsize=64)
-def _calls(run: str) -> Iterator[int]:
-    return itertools.count(1)
+class Finished(NamedTuple):
+    trial: Trial
+    future: Future[Outcome]
+    at: float  # by the monotonic clock
 
 
 class Workers:
     """Keeps up to `size` trials running."""
 
-    def __init__(
-        self,
-        measure: Callable[[Trial], Any],
-        size: int | None,
-        executor: Executor | None,
-        interrupts: Interrupts,
-    ) -> None:
-        self._interrupts = interrupts
-        self.size = size or _capacity(executor)
-        self.running: dict[Future[Any], Trial] = {}
-        self._owned = executor is None
-        self._executor = executor or ThreadPoolExecutor(self.size, thread_name_prefix="cpe-opt")
-        copies = type(self._executor) is not ThreadPoolExecutor
-        self._job = _Job(measure, holds_generators=copies and bool(find_generators(measure)))
-        self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+    def __init__(self, start: Callable[[Trial], Future[Outcome]], size: Callable[[], int]) -> None:
+        self._start, self.size = start, size
+        self.running: dict[Future[Outcome], Trial] = {}
+        self._finished: queue.SimpleQueue[tuple[Future[Outcome], float]] = queue.SimpleQueue()
 
     def submit(self, trial: Trial) -> None:
-        future = self._executor.submit(self._job, trial)
+        future = self._start(trial)
         self.running[future] = trial
-        future.add_done_callback(self._on_done)
+        future.add_done_callback(lambda done: self._finished.put((done, time.monotonic())))
 
-    def collect(self, patience: float) -> list[tuple[Trial, Future[Any]]]:
+    def collect(self, patience: float) -> list[Finished]:
         """The trials that have finished, after waiting up to `patience` seconds for the first."""
-        finished, before = [], self._interrupted()
+        finished = []
         with contextlib.suppress(queue.Empty):
             finished.append(self._finished.get(timeout=patience))
             while True:
                 finished.append(self._finished.get_nowait())
-        if self._interrupted() and not before:  # Python may hear of a signal only once the wait is over
-            return []
-        return [(self.running.pop(future), future) for future in finished]
+        return [Finished(self.running.pop(future), future, at) for future, at in finished]
 
-    def close(self) -> None:
+    def cancel(self) -> None:
         for future in self.running:
             future.cancel()
-        if self._owned:
-            self._executor.shutdown(wait=not self.running)
-
-    def _on_done(self, future: Future[Any]) -> None:
-        # Ctrl-C also reaches the programs that `measure` started, and one that it cut short looks fast.
-        if not self._interrupted():
-            self._finished.put(future)
-
-    def _interrupted(self) -> bool:
-        return self._interrupts.reason == "interrupted"
 
 
-def check_sendable(measure: Callable[[Trial], Any], executor: Executor) -> None:
-    """Raise if a standard process pool could not send `measure` to its workers."""
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing.reduction import ForkingPickler
+def workers_for(
+    options: Options, loop: AbstractEventLoop | None, cleanup: contextlib.ExitStack
+) -> Workers | None:
+    """None if the trials are best measured one by one in the run's own thread."""
+    measure, executor, n_jobs = options.measure, options.executor, options.n_jobs
+    if executor is None:
+        if is_coroutine_function(measure):
+            return Workers(lambda trial: start_on_loop(partial(measure, trial), loop), lambda: n_jobs or 1)
+        if n_jobs in (None, 1) and loop is None:
+            return None
+        executor = ThreadPoolExecutor(n_jobs or 1, thread_name_prefix="cpe-opt")
+        cleanup.callback(executor.shutdown, wait=False)
+    # `Executor` has no public way to tell its size, nor Dask's to give its client.
+    if (client := getattr(executor, "_client", None)) is not None:
+        cluster = _Dask(client, executor.submit, RemoteCall(measure))
+        return Workers(cluster.start, lambda: n_jobs or cluster.size())
+    size = n_jobs or getattr(executor, "_max_workers", os.cpu_count() or 1)
+    copies = not isinstance(executor, ThreadPoolExecutor) or "Interpreter" in type(executor).__name__
+    job: Callable[[Trial], Outcome] = RemoteCall(measure) if copies else partial(call, measure, loop=loop)
+    return Workers(lambda trial: executor.submit(job, trial), lambda: size)
 
-    if type(executor) is ProcessPoolExecutor:
-        try:
-            ForkingPickler.dumps(measure)
-        except Exception as error:
-            advice = "define it at the top level of a module, or use n_jobs alone for threads"
-            raise Error(f"a process pool cannot pickle measure ({error}); {advice}") from error
+
+class _Dask:
+    """Dask would quietly rerun a dead worker's tasks, so each notes with the scheduler that it began."""
+
+    def __init__(self, client: Any, submit: Callable[..., Future[Outcome]], job: RemoteCall) -> None:
+        self._client, self._submit, self._job = client, submit, job
+        self._size, self._next_count = 1, 0.0
+
+    def size(self) -> int:
+        """Workers come and go. With none, one waiting task tells an adaptive cluster to grow."""
+        if time.monotonic() > self._next_count:
+            self._size = max(1, sum(self._client.nthreads().values()))
+            self._next_count = time.monotonic() + _COUNT_SECONDS
+        return self._size
+
+    def start(self, trial: Trial) -> Future[Outcome]:
+        name = f"cpe-opt-{uuid.uuid4().hex}"
+        future = self._submit(_at_most_once, name, self._job, trial)
+        forget = partial(self._client.scheduler.event_clear, name=name)
+        future.add_done_callback(lambda _: self._client.loop.add_callback(forget))
+        return future
 
 
-def _capacity(executor: Any) -> int:
-    """`Executor` has no public way to tell its size; these serve the standard pools and Dask's."""
-    if hasattr(executor, "_client"):
-        return max(1, sum(executor._client.nthreads().values()))
-    return int(getattr(executor, "_max_workers", os.cpu_count() or 1))
+def _at_most_once(name: str, job: RemoteCall, trial: Trial) -> Outcome:
+    begun = importlib.import_module("distributed").Event(name)
+    if begun.is_set():
+        raise WorkerDiedError
+    begun.set()
+    return job(trial)

@@ -1,0 +1,148 @@
+"""One call of the user's function, wherever it runs, and how it came out."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import os
+import sys
+import threading
+import traceback
+import uuid
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cpe_opt.study.interrupts import Interrupts
+from cpe_opt.study.running.generators import reseed_copies, reseed_modules
+from cpe_opt.study.trial import Trial
+from cpe_solvers.errors import Error
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+_THIS_IMPORT = uuid.uuid4().hex
+_LOOP_THREAD = "cpe-opt-loop"
+_loop_mutex = threading.Lock()
+
+
+class TrialTimeoutError(Error):
+    """The measurement passed a limit on its time, which says something about its value."""
+
+
+class CannotMeasureError(Error):
+    """The measurement could not begin, which is no fault of the arm's."""
+
+
+class Failure(NamedTuple):
+    """`measure` raised."""
+
+    reason: str
+    error: BaseException
+    timed_out: bool
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        # By name, since subprocess and each HTTP client have a class of their own.
+        timed_out = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+        reason = f"{error}" if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        return cls(reason.removesuffix(": "), error, timed_out)
+
+
+class Outcome(NamedTuple):
+    """Anything that a future raises instead of giving this is the executor's fault, not the arm's."""
+
+    value: Any  # or a Failure
+    had_children: bool  # a child process ended meanwhile, so Ctrl-C may have cut the measurement short
+
+
+def children_ended() -> object:
+    """Something that changes whenever a child process has ended; or always, where that cannot be told."""
+    if sys.platform == "win32":
+        return object()
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_CHILDREN)
+
+
+def is_coroutine_function(measure: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(measure) or inspect.iscoroutinefunction(type(measure).__call__)
+
+
+def start_on_loop(begin: Callable[[], Awaitable[Any]], loop: AbstractEventLoop | None) -> Future[Outcome]:
+    """Await on an event loop that runs in another thread; by default, on our own."""
+    import asyncio
+
+    async def call() -> Outcome:
+        before = children_ended()
+        try:
+            value = await begin()
+        except (Exception, KeyboardInterrupt, SystemExit) as error:  # the last two would end the loop
+            value = Failure.of(error)
+        return Outcome(value, children_ended() != before)
+
+    caller = threading.current_thread()
+    with _loop_mutex:
+        loop = loop or _own_loop(os.getpid(), caller if caller.name == _LOOP_THREAD else None)
+    return asyncio.run_coroutine_threadsafe(call(), loop)
+
+
+def wait_for(value: Awaitable[Any], loop: AbstractEventLoop | None) -> Any:
+    """The value of what `lambda trial: coroutine(trial.arm)` returns, or a Failure."""
+    running = start_on_loop(lambda: value, loop)
+    try:
+        return running.result().value
+    finally:
+        running.cancel()
+
+
+@functools.cache
+def _own_loop(process: int, blocked: threading.Thread | None) -> AbstractEventLoop:
+    """One for all runs, since an async client stays tied to the loop on which it was first used.
+
+    Only a run inside another's coroutine needs a second, as it blocks the first.
+    """
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=_LOOP_THREAD, daemon=True).start()
+    return loop
+
+
+def call(measure: Callable[[Trial], Any], trial: Trial, loop: AbstractEventLoop | None) -> Outcome:
+    before = children_ended()
+    try:
+        value = measure(trial)
+        if inspect.isawaitable(value):
+            value = wait_for(value, loop)
+    except Exception as error:
+        value = Failure.of(error)
+    return Outcome(value, children_ended() != before)
+
+
+@dataclass(frozen=True)
+class RemoteCall:
+    """What is sent to an executor that may copy it to other processes."""
+
+    measure: Callable[[Trial], Any]
+    home: tuple[str, int] = field(default_factory=lambda: (_THIS_IMPORT, os.getpid()))
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)  # or Dask would reuse an earlier run's values
+
+    def __call__(self, trial: Trial) -> Outcome:
+        away = self.home != (_THIS_IMPORT, os.getpid())
+        # A worker may make generators as it goes, so look now and then: at calls 1, 2, 4 and so on.
+        if away and next(_calls(self.run)).bit_count() == 1:
+            reseed_modules(also=getattr(self.measure, "__module__", None))
+        reseed_copies(self.measure, [trial.seed, trial.id])
+        with Interrupts():  # Ctrl-C reaches a pool's workers too, and their trials may finish
+            value, had_children = call(self.measure, trial, None)
+        if away and isinstance(value, Failure):  # not every exception survives pickling, and no traceback
+            value = value._replace(error=RuntimeError("".join(traceback.format_exception(value.error))))
+        return Outcome(value, had_children)
+
+
+@functools.lru_cache(maxsize=64)
+def _calls(run: str) -> Iterator[int]:
+    return itertools.count(1)
