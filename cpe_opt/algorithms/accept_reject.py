@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Plan, Task
-from cpe_opt.algorithms.blend import Blend
-from cpe_opt.algorithms.phases import Phased
+from cpe_opt.algorithms.steps import Blend, Phased
 from cpe_opt.theory.gaps import widest_gap
 from cpe_opt.theory.optima import best_set
 from cpe_solvers.arrays import OPEN, Face, Mask, Vector, whole_face

@@ -52,7 +52,8 @@ class Allowance:
             limits.append(Limit(ones, float(room.sum())))
         for limit in limits:
             room = np.minimum(room, limit.covers(slice(None)))
-        return cls(sorted(limits, key=lambda limit: limit.times(ones + counts)), room)
+        mix = np.where(room > 0, ones + counts, 0)
+        return cls(sorted(limits, key=lambda limit: limit.times(mix)), room)
 
     @property
     def price(self) -> Vector:

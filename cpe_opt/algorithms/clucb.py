@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cpe_opt.algorithms import needs
-from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
-from cpe_opt.algorithms.steps import best_rival, draws_until_next_test, equal_draws
+from cpe_opt.algorithms.base import Finding, Plan, Task
+from cpe_opt.algorithms.steps import Published, best_rival, draws_until_next_test, equal_draws
 from cpe_opt.theory.optima import best_set
 from cpe_solvers.arrays import Mask
 from cpe_solvers.region import Region
@@ -15,14 +15,15 @@ from cpe_solvers.region import Region
 STEP = 0.01
 
 
-class CLUCB(Algorithm):
+class CLUCB(Published):
     """Draws the widest arm on which the leader and its best rival differ."""
+
+    name = "clucb"
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        needs.own_schedule(task, "clucb")
-        self._log_term = 0.72 * np.log(10.4 * len(task.sets.arms) / needs.delta(task, "clucb"))
-        self._sigma = needs.sigma(task, "clucb")
+        self._log_term = 0.72 * np.log(10.4 * len(task.sets.arms) / needs.delta(task, self.name))
+        self._sigma = needs.sigma(task, self.name)
 
     def plan(self) -> Plan:
         if self.finding is None:

@@ -7,26 +7,25 @@ from functools import cached_property
 import numpy as np
 
 from cpe_opt.algorithms import needs
-from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
-from cpe_opt.algorithms.blend import Blend
-from cpe_opt.algorithms.steps import best_rival, draws_until_next_test, equal_draws
+from cpe_opt.algorithms.base import Finding, Plan, Task
+from cpe_opt.algorithms.steps import Blend, Published, best_rival, draws_until_next_test, equal_draws
 from cpe_opt.theory.spheres import Geometry, geometry
 from cpe_solvers.arrays import OPEN, Mask, Vector, whole_face
 from cpe_solvers.region import Region
 from cpe_solvers.solver import Query, Verdict
 
 
-class Disagreement(Algorithm):
+class Disagreement(Published):
     """Each test is over the whole family, so an arm may leave the disagreement and come back."""
 
+    name = "disagreement"
     tests_disagreement = True
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        needs.own_schedule(task, "disagreement")
-        self._delta = needs.delta(task, "disagreement")
-        self._sigma = float(needs.sigma(task, "disagreement").max())
-        self._blend = Blend(needs.means_range(task, "disagreement"))
+        self._delta = needs.delta(task, self.name)
+        self._sigma = float(needs.sigma(task, self.name).max())
+        self._blend = Blend(needs.means_range(task, self.name))
 
     def plan(self) -> Plan | None:
         arms = np.flatnonzero(self.fixed == OPEN)

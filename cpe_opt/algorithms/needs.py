@@ -1,4 +1,4 @@
-"""What the paper's algorithms and the baselines need from a task. Each check names what to do instead."""
+"""What algorithms need from a task. Each check names what to do instead."""
 
 from __future__ import annotations
 
@@ -6,14 +6,6 @@ from cpe_opt.algorithms.base import Task
 from cpe_opt.noise import Range
 from cpe_solvers.arrays import Vector
 from cpe_solvers.errors import Error
-
-
-def own_schedule(task: Task, name: str) -> None:
-    """Refuse the settings that a published schedule cannot follow."""
-    default = "challenger" if task.delta is None else "race"
-    for setting, given in (("items", task.pool_sizes), ("rounds", task.rounds)):
-        if given is not None:
-            raise Error(f"algorithm {name!r} cannot work with {setting}; use {default!r}")
 
 
 def no_delta(task: Task, name: str) -> None:

@@ -5,20 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from cpe_opt.algorithms import needs
-from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
-from cpe_opt.algorithms.steps import draws_until_next_test, equal_draws
+from cpe_opt.algorithms.base import Finding, Plan, Task
+from cpe_opt.algorithms.steps import Published, draws_until_next_test, equal_draws
 from cpe_opt.theory.spheres import Listing
 from cpe_solvers.arrays import OPEN, Integers, Mask, Vector
 
 
-class Refined(Algorithm):
+class Refined(Published):
     """Strikes out sets one by one. Open arms have been drawn in every round, so they share one count."""
+
+    name = "refined"
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        needs.own_schedule(task, "refined")
-        self._delta = needs.delta(task, "refined")
-        self._sigma = float(needs.sigma(task, "refined").max())
+        self._delta = needs.delta(task, self.name)
+        self._sigma = float(needs.sigma(task, self.name).max())
         self._listing = Listing.of(task.sets, "algorithm 'refined'")
         self._survivors = np.arange(len(self._listing.sets))
         distance = self._listing.distance

@@ -7,25 +7,26 @@ from functools import cached_property
 import numpy as np
 
 from cpe_opt.algorithms import needs
-from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
-from cpe_opt.algorithms.steps import best_rival, draws_until_next_test, equal_draws
+from cpe_opt.algorithms.base import Finding, Plan, Task
+from cpe_opt.algorithms.steps import Published, best_rival, draws_until_next_test, equal_draws
 from cpe_opt.theory.optima import best_set
 from cpe_opt.theory.spheres import Geometry, geometry
 from cpe_solvers.arrays import Mask
 from cpe_solvers.region import Region
 
 
-class Uniform(Algorithm):
+class Uniform(Published):
     """With delta, draws until the normalised regret inequality certifies; else splits the budget evenly."""
 
+    name = "uniform"
+
     def __init__(self, task: Task) -> None:
-        super().__init__(task)
-        needs.own_schedule(task, "uniform")
+        super().__init__(task, may_pair=task.delta is None)
         self._arms = np.arange(len(task.sets.arms))
         if task.delta is None:
-            needs.budget(task, "uniform", least=len(self._arms))
+            needs.budget(task, self.name, least=len(self._arms))
         else:
-            self._sigma = float(needs.sigma(task, "uniform").max())
+            self._sigma = float(needs.sigma(task, self.name).max())
 
     def plan(self) -> Plan | None:
         drawn = int(self.tally.counts[0])

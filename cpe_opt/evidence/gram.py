@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,9 @@ from cpe_solvers.oracle import Oracle
 from cpe_solvers.rounding import relative_error, rounding_allowance
 from cpe_solvers.version_space import Constraint
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 # Two rows stand for an arm's two sides: a lower bound on its mean, and one on minus its mean.
 SIGNS = np.array([[1.0], [-1.0]])
 # The share of an e-process that the worst value may take, before and after its common part is subtracted.
@@ -30,14 +33,9 @@ GRAM_BLOCK = 512
 _RIDGE = 1e-10
 
 
-def projection(family: Family, arms: Integers) -> Callable[[Vector], Vector]:
-    """A function that takes from values what cancels between any two sets that differ only on `arms`.
-
-    It takes and returns a column for each of `arms`, and a row for each replicate or a single vector. What it
-    subtracts is a combination of the family's equations, so ⟨X, u − v⟩ is kept however inexact the solve is.
-    """
-    from scipy.sparse import csr_array, diags_array, eye_array, vstack
-    from scipy.sparse.linalg import splu
+def equations(family: Family, arms: Integers) -> csr_array[np.float64, tuple[int, int]]:
+    """Rows of length 1, on which any two sets that differ only on `arms` have the same total."""
+    from scipy.sparse import csr_array, vstack
 
     blocks = [csr_array(np.ones((int(family.common_size() is not None), len(arms))))]
     if (linear := family.linear()) is not None:
@@ -46,16 +44,29 @@ def projection(family: Family, arms: Integers) -> Callable[[Vector], Vector]:
         blocks.append(rows.matrix[np.flatnonzero((rows.low == rows.high) & on_arms_alone)][:, arms])
     stacked = csr_array(vstack(blocks))
     lengths = np.sqrt(stacked.multiply(stacked).sum(axis=1))
-    if not (kept := np.flatnonzero(lengths)).size:
+    kept = np.flatnonzero(lengths)
+    return csr_array(stacked[kept].multiply(1 / lengths[kept, None]))
+
+
+def projection(family: Family, arms: Integers) -> Callable[[Vector], Vector]:
+    """A function that takes from values what cancels between any two sets that differ only on `arms`.
+
+    It takes and returns a column for each of `arms`, and a row for each replicate or a single vector. What it
+    subtracts is a combination of the family's equations, so ⟨X, u − v⟩ is kept however inexact the solve is.
+    """
+    from scipy.sparse import eye_array
+    from scipy.sparse.linalg import splu
+
+    rows: Any = equations(family, arms)
+    if not rows.shape[0]:
         return lambda values: values
-    equations: Any = diags_array(1 / lengths[kept]) @ stacked[kept]
-    transposed = equations.T.tocsr()
-    normal = equations @ transposed + _RIDGE * eye_array(len(kept))
+    columns = rows.T.tocsr()
+    normal = rows @ columns + _RIDGE * eye_array(rows.shape[0])
     solve: Callable[..., Any] = splu(normal.tocsc(), "MMD_AT_PLUS_A").solve
 
     def residuals(values: Vector) -> Vector:
         for _ in range(2):  # the second pass takes what the ridge left of a large common level
-            values = values - (transposed @ solve(equations @ values.T)).T
+            values = values - (columns @ solve(rows @ values.T)).T
         return values
 
     return residuals

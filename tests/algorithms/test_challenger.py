@@ -5,6 +5,7 @@ import cpe_opt as cpe
 from cpe_opt.algorithms.allowance import Allowance
 from cpe_opt.algorithms.base import Plan
 from tests.algorithms.loop import finish, gaussian, rounds, start
+from tests.theory.families import SMALL, all_sets, grid, random_means
 
 MEANS = np.array([3, 0.1, 0, -3, -3, -3])
 
@@ -49,7 +50,7 @@ def test_mixed_limits_are_kept_and_used_up(seed):
     offered["pool_sizes"] = rng.integers(1, 80, 6)
     limits = {name: offered[name] for name in rng.choice(list(offered), rng.integers(1, 4), replace=False)}
     pace = [{}, {"rounds": 3}, {"min_round": 25}][seed % 3]
-    counts = counts_after(price=price, **limits, **pace)
+    counts = counts_after(price=price, paired=seed % 2 == 1, **limits, **pace)
 
     def allowed(counts):
         return (
@@ -110,8 +111,9 @@ def test_a_raised_budget_is_spent_too(pace):
 
 
 @pytest.mark.parametrize("values", [[0] * 6, [1e100, 0, 0, -1e100, 1, 1e-200], [1e-200, 0, 0, 0, 0, 0]])
-def test_values_without_spread(values):
-    counts = counts_after(lambda arms: np.array(values, dtype=float)[arms], budget=600)
+@pytest.mark.parametrize("paired", [False, True])
+def test_values_without_spread(values, paired):
+    counts = counts_after(lambda arms: np.array(values, dtype=float)[arms], budget=600, paired=paired)
     assert counts.sum() == 600
     assert counts.min() >= 8
 
@@ -135,3 +137,86 @@ def test_errs_far_less_often_than_an_even_split():
         return sum(not finish(run, gaussian(means, 1, seed)).best[:3].all() for seed, run in enumerate(runs))
 
     assert errors("challenger") < 0.6 * errors("uniform")
+
+
+def on_table(table, sets, **settings):
+    """Runs paired on the rows of a table, and returns the algorithm and how many rows each arm has had."""
+    algorithm, read = start("challenger", sets, paired=True, **settings), np.zeros(table.shape[1], int)
+
+    def draw(arms):
+        rows = read[arms] + np.arange(len(arms)) - np.searchsorted(arms, arms)
+        np.add.at(read, arms, 1)
+        return table[rows, arms]
+
+    finish(algorithm, draw)
+    return algorithm, read
+
+
+def test_paired_estimates_are_the_least_squares_fit_of_arms_and_replicates():
+    rng = np.random.default_rng(0)
+    table = MEANS + rng.normal(size=(300, 6)) + 5 * rng.normal(size=(300, 1))
+    algorithm, read = on_table(table, cpe.TopK(range(6), 2), budget=300)
+    rows, arms = np.nonzero(np.arange(300)[:, None] < read)
+    fit = np.linalg.lstsq(np.hstack([np.eye(6)[arms], np.eye(300)[rows]]), table[rows, arms], rcond=None)[0]
+    assert len(set(read)) > 2
+    assert np.diff(algorithm.estimates()) == pytest.approx(np.diff(fit[:6]), abs=1e-6)
+
+
+@pytest.mark.parametrize("sets", [make() for make in SMALL.values()], ids=SMALL)
+def test_a_level_that_all_arms_share_hides_nothing(sets):
+    rng, means, listed = np.random.default_rng(0), random_means(sets, 2), all_sets(sets)
+    level = rng.normal(size=(2000, 1)) * (1e-3 if sets.common_size() is None else 100)
+    algorithm, read = on_table(means + level + 1e-3 * rng.normal(size=(2000, len(means))), sets, budget=997)
+    assert read.sum() <= 997
+    assert algorithm.finding.best @ means == pytest.approx((listed @ means).max())
+
+
+def test_nor_do_the_rows_and_columns_of_an_assignment():
+    rng, means = np.random.default_rng(0), np.random.default_rng(1).random((5, 5))
+    shared = 100 * (rng.normal(size=(999, 5, 1)) + rng.normal(size=(999, 1, 5)))
+    table = (means + shared + 0.1 * rng.normal(size=(999, 5, 5))).reshape(999, 25)
+    algorithm, read = on_table(table, grid(5, 5), budget=1500)
+    assert read.max() > 5 * read.min()
+    assert np.ptp(all_sets(grid(5, 5)) @ (algorithm.estimates() - means.ravel())) < 0.5
+
+
+def test_a_rival_that_moves_with_the_leader_needs_few_replicates():
+    rng = np.random.default_rng(0)
+    leader, other = rng.normal(size=(2, 3000))
+    table = np.column_stack([leader + 0.1, leader + 0.05 * rng.normal(size=3000), other])
+    _, read = on_table(table, cpe.TopK(range(3), 1), budget=2000)
+    assert read[1] < read[2] / 3
+    assert read[0] == pytest.approx(read[2], rel=0.05)
+
+
+def test_an_arm_gains_nothing_by_missing_the_hard_items():
+    hardness = np.tile([0.0, 10], 50)
+    table = np.array([1.0, 0, 0.5]) - hardness[:, None]
+    table[hardness > 0, 1] = np.nan
+    algorithm, read = on_table(table, cpe.TopK(range(3), 1), supply=np.full(3, 100))
+    assert read.tolist() == [100] * 3
+    assert algorithm.estimates() == pytest.approx([-4, -5, -4.5], abs=0.01)
+
+
+def test_a_log_is_read_to_its_end_before_anything_is_measured():
+    logged = np.array([30, 5, 0, 12, 12, 12])
+    algorithm = start("challenger", cpe.TopK(range(6), 2), budget=200, logged=logged, paired=True)
+    counts = [algorithm.tally.counts.tolist() for _ in rounds(algorithm, gaussian(MEANS, 1, 0))]
+    assert logged.tolist() in counts
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_free_arms_are_drawn_while_the_money_lasts_or_to_another_limit(paired):
+    price = np.array([0.0, 0, 1, 1, 1, 1])
+    counts = counts_after(max_cost=100, price=price, paired=paired)
+    assert price @ counts == 100
+    assert 30 < counts[1] < 10_000
+    assert counts_after(max_cost=100, budget=5000, price=price, paired=paired).sum() == 5000
+    assert counts_after(max_cost=1, supply=np.full(6, 9), price=0 * price, paired=paired).tolist() == [9] * 6
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_an_exact_arm_is_drawn_once(paired):
+    sigma = np.array([1.0, 0, 1, 1, 1, 1])
+    counts = counts_after(gaussian(MEANS, sigma, 0), noise=cpe.SubGaussian(sigma), budget=500, paired=paired)
+    assert (counts[1], counts.argmax(), counts.sum()) == (1, 2, 500)
