@@ -19,6 +19,7 @@ from cpe_opt.sets import (
     TopK,
 )
 from cpe_opt.study import Result, RunError, Study, Trial, explore, explore_async
+from cpe_opt.study.analyze import analyze
 from cpe_opt.tables.log import read_log
 from cpe_solvers.backends.base import Backend, Solution, Status
 from cpe_solvers.backends.cpsat import CpSat
@@ -66,6 +67,7 @@ __all__ = [
     "TopK",
     "Trial",
     "Verdict",
+    "analyze",
     "compare",
     "disagreement",
     "explore",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -10,11 +11,18 @@ from typing import Annotated
 
 import typer
 
-from cpe_opt.cli import run
-from cpe_opt.cli.commands import by_sheet, demo, init, review, unattended
-from cpe_opt.cli.options import flag
+from cpe_opt.cli import demo, measuring, review, run, starting
+from cpe_opt.cli.options import WithLimits, flag, with_groups
 from cpe_opt.cli.output import ExitCode, remark, say
 from cpe_solvers.errors import Error
+
+
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        remark(record.getMessage())
+
+
+_REMARKS = _Remarks()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Sheets are read as UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    logging.getLogger("cpe_opt.tables").addHandler(_REMARKS)
     try:
         code = _invoke(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
         sys.stdout.flush()
@@ -41,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         remark("Interrupted.")
         return ExitCode.INTERRUPTED
+    finally:
+        logging.getLogger("cpe_opt.tables").removeHandler(_REMARKS)
     return code
 
 
@@ -62,10 +73,13 @@ def _build_app() -> typer.Typer:
     )
     app.callback()(_program)
     app.command()(demo.demo)
-    app.command(cls=init.InitCommand)(init.init)
-    measuring = (by_sheet.ask, by_sheet.tell, by_sheet.fail, run.run, run.time, unattended.replay)
-    for command in (*measuring, review.status, review.plan, review.update, review.report, review.export):
-        app.command()(command)
+    for start in (starting.analyze, starting.init):
+        app.command(cls=WithLimits)(with_groups(start))
+    for command in (
+        *(measuring.ask, measuring.tell, measuring.fail, run.run, run.time, measuring.replay),
+        *(review.status, review.plan, review.update, review.report, review.export),
+    ):
+        app.command()(with_groups(command))
     return app
 
 
@@ -82,7 +96,8 @@ def _program(
 ) -> None:
     """Find and certify the best set from few noisy measurements.
 
-    Try `demo`. Then make a study with `init`, measure with `ask` and `tell` or with `run`, and read `status`.
+    Try `demo`, or `analyze` results that you have. Or make a study with `init`, measure with `ask` and `tell`
+    or with `run`, and read `status`.
 
     Exit codes: 0 done, 1 bad input, 2 bad usage, 3 no certificate, 4 a measurement failed, 130 interrupted.
     """

@@ -6,18 +6,17 @@ import json
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, NoReturn, TextIO
+from typing import Any, NoReturn
 
 import typer
 
-from cpe_opt.cli.names import printable
-from cpe_opt.cli.rehearsal import Rehearsal, as_shown
-from cpe_opt.report.files import protect_studies
 from cpe_opt.study import Result
+from cpe_opt.tables.files import csv_text, whole_file, write_table
+from cpe_opt.tables.names import printable
 
 _ARMS_PRINTED = 20
 
@@ -67,9 +66,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def show_result(result: Result, as_json: bool, **more: Any) -> None:
     """`more` adds fields to the JSON."""
-    result = as_shown(result)
     if as_json:
-        replay = result.origin if isinstance(result, Rehearsal) else None
+        replay = result.origin
         say_json(result.to_dict() | {"done": result.study.done, "replay": replay} | more)
         return
     say(str(result))
@@ -91,12 +89,10 @@ def exit_for(result: Result) -> NoReturn:
 
 
 @contextmanager
-def csv_output(path: Path | None) -> Iterator[TextIO]:
-    """Standard output, or a file with the byte-order mark by which spreadsheets know UTF-8."""
+def table_output(path: Path | None) -> Iterator[Callable[[Mapping[str, Sequence[Any]]], None]]:
+    """A function that writes columns to the file, or to standard output. A bad path fails at once."""
     if path is None:
-        yield sys.stdout
-        sys.stdout.flush()
+        yield lambda columns: print(csv_text(columns), end="", flush=True)
     else:
-        protect_studies(path)
-        with path.open("w", encoding="utf-8-sig", newline="") as file:
-            yield file
+        with whole_file(path) as draft:
+            yield lambda columns: write_table(columns, draft)

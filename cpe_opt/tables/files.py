@@ -8,16 +8,18 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from cpe_opt.tables.names import csv_cell, label_text, printable
+from cpe_opt.tables.reading import read_table
 from cpe_solvers.errors import Error
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _SIDE_FILES = ("-wal", "-shm", "-journal", "-claims")
 _NAME_COLUMNS = ("arm", "item")
+_EXPORT_HEADERS = (("arm", "failed", "early"), ("arm", "estimate", "in_best"))
 _WORKBOOK_ROWS, _WORKBOOK_LETTERS = 1_048_575, 32_767
 
 
@@ -52,6 +54,18 @@ def _protect_studies(path: Path) -> None:
             with file.open("rb") as stream:
                 if stream.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC:
                     raise Error(f"{path} holds a study or another database; write to another file")
+
+
+def protect_data(path: Path) -> None:
+    """An export or a report may replace an earlier one, but no file that may be the only copy of its data."""
+    _protect_studies(path)
+    if not (path.is_file() and path.stat().st_size) or path.suffix.lower() in (".html", ".htm"):
+        return
+    with suppress(Error):
+        table = read_table(path, *_EXPORT_HEADERS)
+        if any(all(map(table.has, header)) for header in _EXPORT_HEADERS):
+            return
+    raise Error(f"{path} already exists and may hold measurements; remove it or choose another name")
 
 
 def csv_text(columns: Mapping[str, Sequence[Any]]) -> str:
@@ -104,8 +118,9 @@ def _write_workbook(columns: Mapping[str, Sequence[Any]], path: Path) -> None:
         cell.data_type, cell.number_format = "s", "@"  # not a formula, and still text after an edit
         return cell
 
-    sheet.append(list(columns))
     cells = (map(as_text, texts[name]) if name in texts else column for name, column in columns.items())
-    for row in zip(*cells, strict=True):
-        sheet.append(row)
+    with closing(sheet):  # or, on a full disk, its writer would complain when it is collected
+        sheet.append(list(columns))
+        for row in zip(*cells, strict=True):
+            sheet.append(row)
     book.save(path)

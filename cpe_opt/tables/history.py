@@ -1,4 +1,4 @@
-"""A study's `history` and `items`, and the log that `analyze` reads, as each arm's stream of values."""
+"""A study's `history` and `items`, read from mappings and tables and checked."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cpe_opt.tables import guards
-from cpe_opt.tables.log import Check, Entries, Log, read_log, remark
+from cpe_opt.tables.log import Check, Entries, Log, read_log, read_pool, remark
 from cpe_opt.tables.names import ABSENT, Names, abridged, label_text
 from cpe_opt.tables.reading import is_table
 from cpe_solvers.arrays import Integers, Vector
@@ -33,6 +33,15 @@ class Earlier:
     is_log: bool = False  # for `analyze`: NaN is a missing cell, and a pool is visited as it is listed
     missing_skipped: int = 0  # items, or unpaired values, that were left out as missing at random
 
+    @classmethod
+    def gather(
+        cls, arm_count: int, owners: Integers, values: Vector, items: Integers | None = None
+    ) -> Earlier:
+        """From values that each name their arm. Each arm's keep their order."""
+        order = np.argsort(owners, kind="stable")
+        places = np.empty(0, np.int64) if items is None else items[order]
+        return cls(np.bincount(owners, minlength=arm_count), values[order], places)
+
     @property
     def streams(self) -> list[Vector]:
         return np.split(self.values, self.sizes.cumsum()[:-1])
@@ -42,18 +51,15 @@ def read_items(given: Any, arms: Sequence[Hashable]) -> Any:
     """`items` given as a table, as one pool or as a pool for each arm. Anything else is returned as it is."""
     if not (is_table(given) or isinstance(given, Log)):
         return given
-    log = read_log(given)
+    log = given if isinstance(given, Log) else read_pool(given)
     table = log.table
     if log.item is None:
         table.cells("item")
     codes, items = log.items
     table.refuse_blanks(log.items, log.item)
     if log.arm is None:
-        if len(items) < len(codes) and len(table.columns) == 1:
-            row = int(np.argmax(codes != np.arange(len(codes))))
-            raise table.error(
-                row, f"item {items[codes[row]]!r} is already in row {table.row_number(codes[row])}"
-            )
+        if len(table.columns) == 1:
+            table.refuse_repeats(log.items, "item")
         return items
     owners = log.owners(arms)
     cells = (owners * len(items) + codes)[owners != ABSENT]
@@ -93,9 +99,9 @@ def read_history(
         entries = entries.only(entries.counts > 0)
     if pools is not None:
         return cached_scores(entries, arms, pools)
-    entries = _without_early(entries)
+    entries = without_early(entries)
     if not len(entries.values):
-        return _gathered(len(arms), entries.arms, entries.values)
+        return Earlier.gather(len(arms), entries.arms, entries.values)
     if entries.log.item is not None:
         return _from_items(entries, arms, paired, seed)
     if entries.log.has_own("replicate") and entries.log.has_own("early"):
@@ -104,8 +110,8 @@ def read_history(
         # Counts have no order, and a sorted one would void the certificate.
         entries = expanded(entries)
         order = np.random.default_rng(seed).permutation(len(entries.values))
-        return _gathered(len(arms), entries.arms[order], entries.values[order])
-    earlier = _gathered(len(arms), entries.arms, entries.values)
+        return Earlier.gather(len(arms), entries.arms[order], entries.values[order])
+    earlier = Earlier.gather(len(arms), entries.arms, entries.values)
     _guard_order(earlier, arms, paired, entries)
     return earlier
 
@@ -123,64 +129,7 @@ def cached_scores(entries: Entries, arms: Sequence[Hashable], pools: Pools) -> E
             f"{values[0]!r} and {values[1]!r}; give their mean, or use `analyze`, which averages repeats",
         )
     first.sort()
-    return _gathered(len(arms), entries.arms[first], entries.values[first], places[first])
-
-
-def log_as_history(
-    log: Log, arms: Sequence[Hashable], *, skip_missing: bool, paired: bool | None, seed: int, check: Check
-) -> tuple[Earlier, list[Any]]:
-    """The log in a random order that does not depend on that of its rows, and its items in that order.
-
-    An item is one replicate. A cell with no value is NaN, unless `skip_missing` leaves its item out.
-    """
-    log.refuse_replayed()
-    entries = _without_early(log.entries(arms, check))
-    if np.isnan(entries.values).all():
-        raise Error(f"{log.table.name} has no values")
-    owners, values = entries.arms, entries.values
-    if log.item is None:
-        entries = expanded(entries)
-        order = np.lexsort((entries.values, entries.arms))
-        order = order[np.argsort(_random_keys(np.arange(len(order)), seed))]
-        owners, values = entries.arms[order], entries.values[order]
-    else:
-        items, ranks = _shuffled_items(log, seed)
-        owners, places, values = _cell_means(owners, ranks[entries.items()], values, skip_missing)
-        if np.bincount(places[~np.isnan(values)], minlength=1).max() > 1 or paired:
-            if paired is False:
-                raise Error("the arms were scored on the same items, so they cannot be read as unpaired")
-            return _paired_log(len(arms), owners, places, values, items, skip_missing)
-        if log.arm is None:  # an A/B test: a blank only says that the item went to another arm
-            is_own = ~np.isnan(values) | ~np.isin(places, places[~np.isnan(values)])
-            owners, values = owners[is_own], values[is_own]
-    if paired:
-        raise Error(f"{log.table.name} has no column of items to pair the values by; name it")
-    kept = ~(np.isnan(values) & skip_missing)
-    earlier = _gathered(len(arms), owners[kept], values[kept])
-    # Independent values may always be read as paired, and only then can the worst case stand in for one.
-    has_gaps = bool(np.isnan(earlier.values).any())
-    return Earlier(
-        earlier.sizes, earlier.values, paired=has_gaps, is_log=True, missing_skipped=int((~kept).sum())
-    ), []
-
-
-def _paired_log(
-    arm_count: int, owners: Integers, places: Integers, values: Vector, items: list[Any], skip_missing: bool
-) -> tuple[Earlier, list[Any]]:
-    (logged, rows), (used, columns) = (np.unique(each, return_inverse=True) for each in (owners, places))
-    if len(logged) * len(used) > LARGEST_COUNTED:
-        raise Error(f"{len(logged):,} arms times {len(used):,} items pass the limit of {LARGEST_COUNTED:,}")
-    scores = np.full((len(logged), len(used)), np.nan)
-    scores[rows, columns] = values
-    kept = ~(np.isnan(scores).any(axis=0) & skip_missing)
-    if not kept.any():
-        raise Error("no item has a value for every arm, so skipping those with missing values leaves none")
-    sizes = np.zeros(arm_count, np.int64)
-    sizes[logged] = kept.sum()
-    earlier = Earlier(
-        sizes, scores[:, kept].ravel(), paired=True, is_log=True, missing_skipped=int((~kept).sum())
-    )
-    return earlier, [items[place] for place in used[kept].tolist()]
+    return Earlier.gather(len(arms), entries.arms[first], entries.values[first], places[first])
 
 
 def expanded(entries: Entries) -> Entries:
@@ -206,41 +155,36 @@ def refuse_summaries(entries: Entries) -> None:
         )
 
 
-def shuffled(items: Sequence[Any], seed: int) -> Integers:
-    """A random order of the items that depends on their names and the seed alone."""
-    return np.argsort(_random_keys(np.array(list(map(label_text, items)), object), seed), kind="stable")
-
-
-def _random_keys(names: Any, seed: int) -> Any:
+def random_order(items: Sequence[Any], seed: int) -> Integers:
+    """An order that depends on the items' names and the seed alone, and so not on how a file was sorted."""
     from pandas.util import hash_array
 
     key = hashlib.sha256(f"cpe-opt log {seed}".encode()).hexdigest()[:16]
-    if names.dtype != object:  # numbers are mixed without the key
-        names = names.astype(np.uint64) + np.uint64(int(key, 16))
-    return hash_array(names, hash_key=key, categorize=False)
+    if isinstance(items, range):
+        return np.argsort(np.random.PCG64(int(key, 16)).random_raw(len(items)), kind="stable")
+    names = np.array(list(map(label_text, items)), object)
+    return np.argsort(hash_array(names, hash_key=key, categorize=False), kind="stable")
 
 
-def _shuffled_items(log: Log, seed: int) -> tuple[list[Any], Integers]:
-    """The log's distinct items in a random order, and where each of them went."""
-    order = shuffled(log.items.distinct, seed)
-    return [log.items.distinct[item] for item in order.tolist()], np.argsort(order)
-
-
-def _cell_means(
-    arms: Integers, items: Integers, values: Vector, skip_missing: bool = False
+def item_means(
+    arms: Integers, items: Integers, values: Vector, *, skip_blanks: bool = False
 ) -> tuple[Integers, Integers, Vector]:
-    """An arm's repeats on an item count as their mean. A blank among them makes it NaN, unless skipped."""
-    cells, codes = np.unique(arms << 32 | items, return_inverse=True)
-    if len(cells) < len(values):
-        import pandas as pd
+    """An arm's repeats on an item count once, as their mean. Sorted by arm, then by item.
 
-        repeats = pd.Series(values).groupby(codes)
-        # Rounding must not carry a mean past the bounds.
-        means = repeats.mean().clip(repeats.min(), repeats.max()).to_numpy()
-        means = np.where((np.bincount(codes, np.isnan(values)) > 0) & (not skip_missing), np.nan, means)
+    A blank among the repeats makes their mean a blank, unless it is skipped.
+    """
+    import pandas as pd
+
+    cells, codes = np.unique(arms << 32 | items, return_inverse=True)
+    means = np.empty(len(cells))
+    if len(cells) == len(values):
+        means[codes] = values
     else:
-        means = values[np.argsort(codes)]
-    return cells >> 32, cells & (2**32 - 1), np.asarray(means, float)
+        repeats = pd.Series(values).groupby(codes)
+        means[:] = np.clip(repeats.mean(), repeats.min(), repeats.max())  # rounding must not pass a bound
+        if not skip_blanks:
+            means[codes[np.isnan(values)]] = np.nan
+    return cells >> 32, cells & (2**32 - 1), means
 
 
 def _from_items(entries: Entries, arms: Sequence[Hashable], paired: bool | None, seed: int) -> Earlier:
@@ -253,9 +197,9 @@ def _from_items(entries: Entries, arms: Sequence[Hashable], paired: bool | None,
     if is_shared and paired is False:
         raise Error(f"{name} has several arms on the same items, so it cannot be read as unpaired")
     # Files are often sorted by subject or score. But where arms dropped out, the order is part of the record.
-    ranks = np.arange(len(users)) if is_ragged else _shuffled_items(entries.log, seed)[1]
-    owners, places, values = _cell_means(entries.arms, ranks[items], entries.values)
-    earlier = _gathered(len(arms), owners, values)
+    ranks = np.arange(len(users)) if is_ragged else np.argsort(random_order(entries.log.items.distinct, seed))
+    owners, places, values = item_means(entries.arms, ranks[items], entries.values)
+    earlier = Earlier.gather(len(arms), owners, values)
     positions = np.arange(len(owners)) - owners.searchsorted(owners)
     if is_shared and (np.unique(places, return_inverse=True)[1] != positions).any():
         raise Error(
@@ -278,7 +222,7 @@ def _from_replicates(entries: Entries, arms: Sequence[Hashable], paired: bool | 
     for place in np.flatnonzero(ranks != np.arange(len(owners)) - owners.searchsorted(owners))[:1].tolist():
         cause = f"arm {arms[owners[place]]!r} lacks an earlier replicate that others have, or has one twice"
         raise entries.error(order[place], cause)
-    return replace(_gathered(len(arms), owners, entries.values[order]), paired=True)
+    return replace(Earlier.gather(len(arms), owners, entries.values[order]), paired=True)
 
 
 def _from_mapping(
@@ -321,13 +265,7 @@ def _in_pool(seen: Any, pool: Names, arm: Hashable) -> tuple[list[Any], Integers
     return list(scores.values()), np.array(list(scores), np.int64)
 
 
-def _gathered(arm_count: int, owners: Integers, values: Vector, items: Integers | None = None) -> Earlier:
-    order = np.argsort(owners, kind="stable")
-    places = np.empty(0, np.int64) if items is None else items[order]
-    return Earlier(np.bincount(owners, minlength=arm_count), values[order], places)
-
-
-def _without_early(entries: Entries) -> Entries:
+def without_early(entries: Entries) -> Entries:
     """An export marks the values that overtook a pending trial. With them, lateness would choose the data."""
     table = entries.log.table
     if not entries.log.has_own("early"):

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cpe_opt.tables.names import ABSENT, Names, NamingError, abridged, near_form
+from cpe_opt.tables.names import ABSENT, Names, NamingError, abridged, label_text, near_form
 from cpe_opt.tables.numbers import read_grades
 from cpe_opt.tables.reading import read_table
 from cpe_opt.tables.table import Labels, Table
@@ -21,7 +21,7 @@ from cpe_solvers.errors import Error
 Check: TypeAlias = Callable[[int, Any], Vector]
 
 _LARGEST_COUNT = 10**12
-remark = logging.getLogger("cpe_opt").warning
+remark = logging.getLogger("cpe_opt.tables").warning
 
 
 def read_log(
@@ -58,7 +58,7 @@ def read_log(
     for named in filter(None, (arm, item, value)):
         table.cells(named)
     has_items = table.has(item_name)
-    is_wide = has_items and not (arm or value or (table.has("arm") and _holds_names(table)))
+    is_wide = has_items and not (arm or table.has(value_name) or _names_arms(table))
     return Log(
         table,
         None if is_wide else arm_name,
@@ -68,8 +68,19 @@ def read_log(
     )
 
 
-def _holds_names(table: Table) -> bool:
-    """Whether the column `arm` names arms. In a wide table it has the scores of an arm called so."""
+def read_pool(data: Any, arm: Hashable = None, item: Hashable = None, decimal: str | None = None) -> Log:
+    """A table of items. `arm` and `item` may name columns of another file, so the usual names will do too."""
+    table = read_table(data, (item or "item",), ("item",), decimal=decimal)
+    item = item if item and (table.has(item) or not table.has("item")) else "item"
+    if not (arm and table.has(arm)):
+        arm = "arm" if _names_arms(table) else None
+    return Log(table, arm, item, "value", None)
+
+
+def _names_arms(table: Table) -> bool:
+    """Whether a column `arm` names arms. In a wide table it has the scores of an arm called so."""
+    if not table.has("arm"):
+        return False
     if table.has("value") or len(table.columns) == 2:
         return True
     try:
@@ -195,6 +206,7 @@ def match(table: Table, labels: Labels, names: Names, column: Hashable) -> Integ
     """Each distinct label's index among the names, or ABSENT. A blank must be one of the names."""
     if None in labels.distinct:
         meant = [label for label in names.labels if label is None or (isinstance(label, str) and not label)]
+        meant.sort(key=lambda label: (label is None) == table.by_hand)  # a file spells None out
         if not meant:
             table.refuse_blanks(labels, column)
         labels = Labels(labels.codes, [meant[0] if each is None else each for each in labels.distinct])
@@ -271,12 +283,10 @@ def _culprit(entries: Entries, arm: int, own: Integers, check: Check) -> int:
 
 def _refuse_slips(table: Table, arms: Labels) -> None:
     """A rare name that is nearly a common one would become an arm of its own."""
-    if not table.by_hand:
-        return
     rows = np.bincount(arms.codes)
     commonest: dict[str, int] = {}
     for code in np.argsort(-rows, kind="stable").tolist():
-        usual = commonest.setdefault(near_form(arms.distinct[code]), code)
+        usual = commonest.setdefault(near_form(label_text(arms.distinct[code])), code)
         if 2 * rows[code] < rows[usual]:
             cause = f"{arms.distinct[code]!r} is nearly {arms.distinct[usual]!r}"
             raise table.error(arms.first_row(code), f"{cause}; spell them the same, or tell them apart")

@@ -91,7 +91,10 @@ class Names:
         and one that is nearly a label is taken for a mistake.
         """
         found = [self._by_label.get(cell, ABSENT) for cell in cells]
-        unknown = [place for place, index in enumerate(found) if index == ABSENT]
+        # An apostrophe is the one that `csv_cell` adds, unless the name comes without it too.
+        guarded = {cell for cell in cells if str(cell).startswith("'")} if by_hand else set()
+        guarded -= {f"'{cell}" for cell in cells} if guarded else set()
+        unknown = [place for place, index in enumerate(found) if index == ABSENT or cells[place] in guarded]
         for place in unknown:
             found[place] = self._by_text.get(label_text(cells[place]), ABSENT)
         taken = set(found)

@@ -232,11 +232,14 @@ def _header_row(rows: list[Row], headers: Headers) -> int | None:
 
 
 def _no_header(name: str, rows: Iterable[Row], headers: Headers) -> Error:
-    widest = max(([cell for cell in row if str(cell).strip()] for row in rows), key=len, default=[])
-    if not widest:
+    filled = [cells for row in rows if (cells := [cell for cell in row if str(cell).strip()])]
+    if not filled:
         return Error(f"{name} is empty")
-    wanted = " or ".join(repr(",".join(map(str, header))) for header in dict.fromkeys(map(tuple, headers)))
-    return Error(f"{name} needs a header row with {wanted}; it has {abridged(widest, COLUMNS_LISTED)}")
+    # The header is the first wide row. It may lack a name for an index.
+    width = max(map(len, filled))
+    header = next(cells for cells in filled if len(cells) >= min(width, max(width - 1, 2)))
+    wanted = " or ".join(repr(",".join(map(str, names))) for names in dict.fromkeys(map(tuple, headers)))
+    return Error(f"{name} needs a header row with {wanted}; it has {abridged(header, COLUMNS_LISTED)}")
 
 
 def _below_header(name: str, rows: list[Row], start: int, header: list[str], separator: str | None) -> Table:

@@ -95,6 +95,14 @@ class Table:
         if None in labels.distinct:
             raise self.error(labels.first_row(labels.distinct.index(None)), f"the {column} is blank")
 
+    def refuse_repeats(self, labels: Labels, kind: str) -> None:
+        if len(labels.distinct) < len(labels.codes):
+            row = int(np.argmax(labels.codes != np.arange(len(labels.codes))))
+            first = int(labels.codes[row])
+            raise self.error(
+                row, f"{kind} {labels.distinct[first]!r} is already in row {self.row_number(first)}"
+            )
+
     def match(self, labels: Labels, names: Names) -> Integers:
         """For each of the distinct labels, its index among the names, or ABSENT."""
         try:

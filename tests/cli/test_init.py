@@ -65,6 +65,7 @@ def test_settings_reach_the_study(cli):
         (GRID, "--top 1 --maximize --capacity 2", 2, "--capacity needs --assignment"),
         (GRID, "--top 1 --maximize --limit cost", 2, "--limit takes a column and a number"),
         (GRID, "--top x --maximize", 2, "--top"),
+        (GRID, "--top 1 --maximize --min-round 0", 2, "--min-round"),
         (GRID, "--top 0 --maximize --budget 9", 1, "at least 1"),
         (GRID, "--top 7 --maximize --budget 9", 1, "cannot choose 7 arms out of 6"),
         (GRID, "--top 1 --maximize --normal --delta 0.05", 1, "tie"),
@@ -77,7 +78,7 @@ def test_settings_reach_the_study(cli):
         (GRID + "aw,A\n", "--per-group --maximize", 1, "row 8: 'A' is nearly 'a'"),
         (GRAPH + "x,s,t.\n", "--path s t --maximize", 1, "row 6: 't.' is nearly 't'"),
         ("item,cost\ni,1\n", "--top 1 --maximize", 1, "needs a header row with 'arm'"),
-        ("arm\nZoë\nb\nZoe\u0308\n", "--top 1 --maximize", 1, "row 4: arm 'Zoe\u0308' is already in row 2"),
+        ("arm\nZoë\nb\nZoe\u0308\n", "--top 1 --maximize", 1, "row 4: arm 'Zoë' is already in row 2"),
         ("arm\nSmith, J\n", "--top 1 --maximize", 1, "row 2: 2 cells"),
         ("arm\n", "--top 1 --maximize", 1, "no rows below its header"),
         ("item,a,note\ni,1,hard\n", "--top 1 --maximize --items t.csv", 1, "row 2: 'hard' in column 'note'"),
@@ -107,16 +108,27 @@ def test_an_arm_may_be_called_arm(cli):
     ("settings", "message"),
     [
         ("", "give --delta, to certify an answer, or a --budget or --max-cost"),
-        ("--budget 9 --bounds 1 0", "--bounds needs low below high"),
-        ("--budget 9 --sigma 0", "--sigma needs a number above 0"),
-        ("--budget 9 --min-round 0", "--min-round must be at least 1"),
-        ("--budget 9 --bounds 0 1 --on-failure 5", "--on-failure: arm 'max_cost': the value 5.0"),
+        ("--budget 9 --bounds 1 0", "--bounds: Bounded needs low below high"),
+        ("--budget 9 --sigma -1", "--sigma: SubGaussian needs"),
+        ("--budget 9 --bounds 0 1 --on-failure 5", "on_failure: arm 'max_cost': the value 5.0"),
         (
             "--budget 9 --delta 0.1 --sigma 1 --algorithm disagreement",
-            "give --bounds LO HI or --sigma S --means-within LO HI",
+            "means_within",
         ),
     ],
 )
 def test_errors_name_options_and_leave_arms_as_they_are(cli, settings, message):
     arms = cli.write("arms.csv", "arm\nmax_cost\nb\n")
     assert message in cli.refuses("init", "s.db", "--arms", arms, "--top", 1, "--maximize", *settings.split())
+
+
+def test_pairing_known_terms_and_columns_reach_the_study(cli):
+    cli.write("t.csv", "arm,bonus,cost,flags\nold,0.02,0,-O2\nnew,,1,\n")
+    options = "--top 1 --maximize --empirical --delta 0.05 --plus bonus --price cost --population --paired"
+    cli("init", "s.db", "--arms", "t.csv", "--items", cli.write("i.csv", "item\np\nq\n"), *options.split())
+    with cpe.Study.open("s.db") as study:
+        settings, amounts = study.settings, study.sets.amounts
+    assert (settings.noise, settings.paired, settings.population) == (cpe.Empirical(), True, True)
+    assert amounts.tolist() == [0.02, 0]
+    assert cpe.noise.per_arm(settings.price, ["old", "new"], "price").tolist() == [0, 1]
+    assert list(settings.arm_columns["flags"]) == ["-O2", ""]

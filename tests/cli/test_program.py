@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 MEASURING = ["ask", "tell", "fail", "run", "replay"]
-COMMANDS = ["demo", "init", *MEASURING, "status", "plan", "update", "report", "export"]
+COMMANDS = ["demo", "analyze", "init", *MEASURING, "status", "plan", "update", "report", "export"]
 
 
 @pytest.fixture
@@ -104,3 +104,33 @@ def test_importing_status_and_help_load_no_heavy_library(cli, solver):
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "Not certified" in output
     assert not {"ortools", "pulp", "matplotlib", "pandas", "scipy"} & set(output.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("command", ["export", "report"])
+def test_output_replaces_no_data(cli, command):
+    cli.best_of("ab")
+    cli.write_rows("sheet.csv", [row | {"value": 1} for row in cli("ask", "s.db").rows])
+    cli("ask", "s.db", "--pending", "-o", "sheet.xlsx")
+    for target in map(Path, ("sheet.csv", "sheet.xlsx", "arms.csv")):
+        before = target.read_bytes()
+        assert "may hold measurements" in cli.refuses(command, "s.db", "-o", target)
+        assert target.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["e.csv", "e.xlsx"])
+def test_an_export_appears_whole_or_not_at_all(cli, name):
+    resource = pytest.importorskip("resource")
+    history = "".join(f"a,{n * 37 % 1009 / 1009}\n" for n in range(9000))
+    cli.best_of("ab", "--history", cli.write("h.csv", "arm,value\n" + history))
+    cli("export", "s.db", "--estimates", "-o", name)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))  # as if the disk were full
+    try:
+        refusals = [cli.refuses("export", "s.db", "-o", target) for target in (name, f"new-{name}")]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert all("cannot write" in line for line in refusals)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    cli("export", "s.db", "-o", name)
+    assert Path(name).stat().st_size > 50_000

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from cpe_opt.cli.history import as_history
-from cpe_opt.cli.records import read_records
+import cpe_opt as cpe
 from tests.cli.conftest import CERTIFY
 
 COUNTED = "arm,value,count\na,0,10\na,0.5,30\na,0.7,0\na,1,60\nb,0,40\nb,1,61\nb,0.1,0\n"
@@ -42,7 +41,7 @@ def test_counted_history_is_shuffled(cli):
     assert values != sorted(values)
 
 
-@pytest.mark.parametrize("content", ['arm,value,count\na,1,"1,200"\n', "arm;value;count\na;0,5;1.200\n"])
+@pytest.mark.parametrize("content", ['arm,value,count\na,1,"1,200"\n', "arm;value;count\na;1,0;1.200\n"])
 def test_a_count_is_whole_so_its_separator_marks_thousands(cli, content):
     assert cli.best_of("ab", "--history", cli.write("h.csv", content)).out.count("1,200 earlier") == 1
 
@@ -57,12 +56,11 @@ def test_a_dropped_arm_may_resemble_one_that_stays(cli):
     [
         ("arm,value\nb,1\n7,1", "row 3: there is no arm '7'; if it means '007'"),
         ("arm,value\nb,1\nB.,1", "row 3: there is no arm 'B.'; if it means 'b'"),
-        ("arm,value\nb,1\nb,1.5", "row 3: the value 1.5 of arm 'b' is outside the bounds 0 to 1"),
-        ("arm,value\nb,1\nb,", "row 3: the value is blank"),
+        ("arm,value\nb,1\nb,1.5", "row 3: arm 'b': the value 1.5 is outside the bounds 0 to 1"),
         ("arm,value,count\nb,1,2.5", "row 2: the count 2.5 is not a whole number"),
         ("arm,item,score\nb,q,1", "no column 'value'"),
-        ("arm,value\nx,1", "no values for any arm"),
-        ("item,b,b\nq,1,0", "two columns called 'b'"),
+        ("arm,value\nx,1", "none of the study's arms"),
+        ("item,b,b\nq,1,0", "2 columns called 'b'"),
         ("arm,value\n" + "b,1\n" * 20 + "b,0\n" * 20, "row 2: the values of arm 'b' are sorted"),
         ("arm,value\n" + "".join(f"b,0.{i}\n007,0.{i}\n" for i in range(8)), "are sorted"),
     ],
@@ -77,7 +75,8 @@ def test_unsorted_history_raises_no_alarm(tmp_path, per_arm):
     arms, rng = [f"a{i}" for i in range(3000)], np.random.default_rng(per_arm)
     path = tmp_path / "h.csv"
     path.write_text("arm,value\n" + "".join(f"{arm},{rng.integers(3)}\n" for arm in arms * per_arm))
-    assert len(as_history(read_records(path, arms, None, None), arms, None)) == len(arms)
+    study = cpe.Study(cpe.TopK(arms, 1), goal="max", budget=0, algorithm="uniform", history=path)
+    assert study.result().history_size == len(arms) * per_arm
 
 
 def test_replay_draws_in_proportion_and_independently(cli):

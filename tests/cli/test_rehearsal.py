@@ -63,4 +63,10 @@ def test_replayed_values_are_not_taken_as_history(cli):
     cli("replay", "s.db", "o.csv")
     cli("export", "s.db", "-o", "e.csv")
     refusal = cli.refuses("init", "new.db", "--arms", "arms.csv", "--top", 1, *CERTIFY, "--history", "e.csv")
-    assert "id,arm,replayed" in refusal
+    assert "'id', 'arm', 'replayed'" in refusal
+
+
+def test_repeats_that_a_replay_would_make_are_not_blamed_on_the_values(cli):
+    cli("init", "n.db", "--arms", "arms.csv", "--top", 1, "--minimize", "--normal", *CERTIFY[4:])
+    assert "A replay draws them again and again" in cli.refuses("replay", "n.db", "o.csv")
+    assert cli.json("status", "n.db")["replay"] is None

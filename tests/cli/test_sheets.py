@@ -1,9 +1,11 @@
 import io
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 import cpe_opt as cpe
+from tests.cli.conftest import CERTIFY
 
 AWKWARD = [
     "007",
@@ -95,7 +97,6 @@ def test_a_twin_studys_sheet_is_refused(cli):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"value": 1.5}, "outside the bounds"),
         ({"value": "n/a"}, "not a number"),
         ({"id": "1E+11"}, "not an id"),
     ],
@@ -173,3 +174,56 @@ def test_a_study_made_in_python_takes_sheets(cli):
     assert cli.json("tell", "s.db", cli.write_rows("f.csv", filled(rows)))["new"] == 2
     cpe.Study(cpe.TopK([1, 2], 1), goal="max", budget=9, batched=True, storage="b.db").close()
     assert "batched" in cli.refuses("ask", "b.db")
+
+
+def test_a_workbook_keeps_names_as_text_and_comes_back(cli):
+    names = [*AWKWARD, "7", "1-2", "#N/A", "True"]
+    cli.best_of(names)
+    cli("ask", "s.db", "-o", "f.xlsx")
+    book = openpyxl.load_workbook("f.xlsx")
+    _, *rows = book.active
+    assert {(arm.value, arm.data_type) for _, arm, _ in rows} == {(name, "s") for name in names}
+    for _, arm, value in rows:
+        value.value = names.index(arm.value) / 100
+    book.save("f.xlsx")
+    assert cli.json("tell", "s.db", "f.xlsx")["new"] == len(rows)
+    assert all(names.index(arm) / 100 == value for arm, value in told()[["arm", "value"]].to_numpy())
+
+
+def test_a_csv_that_is_called_xlsx_is_told(cli):
+    """As `ask -o` of version 0.1 wrote it."""
+    cli.best_of("ab")
+    rows = filled(cli("ask", "s.db").rows, "TRUE")
+    assert cli.json("tell", "s.db", cli.write_rows("f.xlsx", rows))["new"] == len(rows)
+    assert set(told()["value"]) == {1}
+
+
+def test_quoted_names_keep_their_spaces_and_are_told_apart(cli):
+    cli("init", "s.db", "--arms", cli.write("a.csv", 'arm\n"Reply: "\nReply:\n'), "--top", 1, *CERTIFY)
+    sheet = cli("ask", "s.db").out
+    swapped = cli.write("f.csv", sheet.replace('"Reply: "', "Reply:").replace('""', "1"))
+    assert "is for arm 'Reply: ', not 'Reply:'" in cli.refuses("tell", "s.db", swapped)
+    cli("tell", "s.db", cli.write("f.csv", sheet.replace('""', "1")))
+    assert set(told()["arm"]) == {"Reply: ", "Reply:"}
+
+
+@pytest.mark.parametrize(
+    "remedy", ["tell s.db mended.csv --correct", "update s.db --bounds 0 top", "update s.db --empirical"]
+)
+def test_a_value_out_of_bounds_is_kept_and_is_no_dead_end(cli, remedy):
+    cli("init", "s.db", "--arms", cli.write("a.csv", "arm,top\na,9\nb,8\n"), "--top", 1, *CERTIFY)
+    first, second = filled(cli("ask", "s.db", "-n", 2).rows)
+    line = cli.refuses("tell", "s.db", cli.write_rows("f.csv", [first, second | {"value": 5}]))
+    assert "f.csv, row 3" in line and "outside the bounds" in line
+    assert cli.json("status", "s.db")["stop_reason"] == "halted"
+    cli.write_rows("mended.csv", [first, second])
+    assert cli.json(*remedy.split())["stop_reason"] is None
+    assert told()["value"].tolist() == [0.5, 0.5 if "--correct" in remedy else 5]
+
+
+def test_status_says_what_a_study_waits_for(cli):
+    cli.best_of("ab")
+    idle = cli("status", "s.db").out
+    cli("ask", "s.db", "-n", 2)
+    waiting = cli("status", "s.db").out.splitlines()[0]
+    assert "running" not in idle + waiting and "wait" in idle and "2 " in waiting

@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Annotated
 
 from cpe_opt.cli import options
-from cpe_opt.cli.names import sheet_cell
+from cpe_opt.cli.measuring import sheets_of
 from cpe_opt.cli.options import flag, option
-from cpe_opt.cli.output import aligned, csv_output, say, say_json, show_result
-from cpe_opt.cli.rehearsal import as_shown, recording_of
-from cpe_opt.cli.sheets import sheet_id, write_csv
-from cpe_opt.cli.wording import naming_options
+from cpe_opt.cli.output import aligned, say, say_json, show_result, table_output
 from cpe_opt.report import write_html
 from cpe_opt.study import Study
+from cpe_opt.tables.arms import ArmsTable
+from cpe_opt.tables.files import protect_data
 
 
 def status(path: options.StudyPath, as_json: options.Json = False) -> None:
@@ -29,18 +28,19 @@ def plan(
     as_json: options.Json = False,
 ) -> None:
     """Estimate how many more samples each tolerance would take."""
-    with Study.open(path) as study, naming_options():
+    with Study.open(path) as study:
         rows = study.plan(tolerance).to_dict("records")
         priced = study.settings.price is not None
     if as_json:
         say_json([{name: value if isfinite(value) else None for name, value in row.items()} for row in rows])
         return
-    lines = [["Tolerance", "More samples", "Likely range", *["More cost"] * priced]]
+    extras = ["more_items"] * ("more_items" in rows[0]) + ["more_cost"] * priced
+    lines = [
+        ["Tolerance", "More samples", "Likely range", *(n.replace("_", " ").capitalize() for n in extras)]
+    ]
     for row in rows:
-        samples, low, high, cost = (
-            _roughly(row[name]) for name in ("more_samples", "low", "high", "more_cost")
-        )
-        lines.append([f"{row['tolerance']:g}", samples, f"{low} to {high}", *[cost] * priced])
+        samples, low, high, *more = (_roughly(row[name]) for name in ("more_samples", "low", "high", *extras))
+        lines.append([f"{row['tolerance']:g}", samples, f"{low} to {high}", *more])
     say(aligned(lines))
     say("Estimated by simulation from the values so far. `cpe-opt update --tolerance E` picks one.")
 
@@ -51,19 +51,23 @@ def _roughly(estimate: float) -> str:
 
 def update(
     path: options.StudyPath,
+    noise: options.NoiseOptions,
     tolerance: options.Tolerance = None,
     budget: options.Budget = None,
     max_cost: options.MaxCost = None,
     on_failure: options.OnFailure = None,
     as_json: options.Json = False,
 ) -> None:
-    """Change a study's limits, and let it go on.
+    """Change a study's limits or what it assumes of the noise, and let it go on.
 
-    Limits are totals, and `inf` removes one. With no option, this lifts a stop for a failure.
-    """
-    with Study.open(path) as study, naming_options():
+    Limits are totals, and `inf` removes one. Under a new noise model all values are read again, also one that was out of bounds. With no option, this lifts a stop for a failure.
+    """  # noqa: E501
+    with Study.open(path) as study:
+        model = None
+        if noise.check(required=False):
+            model = noise.model(ArmsTable.kept(study.sets.arms, study.settings.arm_columns).number_or_column)
         policy = options.failure_policy(on_failure)
-        study.update(tolerance=tolerance, budget=budget, max_cost=max_cost, on_failure=policy)
+        study.update(noise=model, tolerance=tolerance, budget=budget, max_cost=max_cost, on_failure=policy)
         show_result(study.result(), as_json)
 
 
@@ -72,8 +76,9 @@ def report(
     output: Annotated[Path, option("--output", "-o", value="FILE", help="The HTML file to write.")],
 ) -> None:
     """Write a self-contained HTML report, with pictures."""
+    protect_data(output)
     with Study.open(path) as study:
-        write_html(as_shown(study.result()), output, title=path.name)
+        write_html(study.result(), output, title=path.name)
     say(f"Wrote {output}.")
 
 
@@ -83,20 +88,24 @@ def export(
         bool, flag("--estimates", help="A row per arm instead: its estimate, and whether it is chosen.")
     ] = False,
     output: Annotated[
-        Path | None, option("--output", "-o", value="FILE", help="Write a file that Excel opens as UTF-8.")
+        Path | None,
+        option("--output", "-o", value="FILE", help="Write a file: a workbook if it ends in .xlsx."),
     ] = None,
 ) -> None:
-    """Write every observation as CSV, fit for another study's --history."""
+    """Write every observation as a table, fit for another study's --history."""
+    if output is not None:
+        protect_data(output)
     with Study.open(path) as study:
         frame = study.result().to_dataframe() if estimates else study.observations()
         if not estimates:  # spreadsheets translate True and False
             frame = frame.astype({"early": int})
-        if recording_of(study):  # so that they cannot pass for measurements in a --history
-            frame = frame.rename(columns={"value": "replayed"})
-        columns = dict(zip(frame.columns, frame.to_numpy(object, na_value="").T.tolist(), strict=True))
+        if "replayed" in frame:  # so that they cannot pass for measurements anywhere
+            frame = frame.drop(columns="replayed").rename(columns={"value": "replayed"})
+        columns = {
+            str(name): frame[name].astype(object).where(frame[name].notna(), None).tolist() for name in frame
+        }
         if "id" in columns:
-            columns["id"] = [trial if trial == "" else sheet_id(study, trial) for trial in columns["id"]]
-    for name in columns.keys() & {"arm", "item"}:
-        columns[name] = list(map(sheet_cell, frame[name]))
-    with csv_output(output) as file:
-        write_csv(file, list(columns), zip(*columns.values(), strict=True))
+            sheets = sheets_of(study)
+            columns["id"] = [None if trial is None else sheets.id_of(trial) for trial in columns["id"]]
+    with table_output(output) as write:
+        write(columns)

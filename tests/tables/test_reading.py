@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from cpe_opt import Error
-from cpe_opt.cli.numbers import DecimalMark, read_full_column
-from cpe_opt.cli.tables import read_table
+from cpe_opt.tables.numbers import DecimalMark
+from cpe_opt.tables.reading import read_table
 
 
 @pytest.fixture
@@ -13,8 +13,10 @@ def read(tmp_path):
     def read(content, decimal=None):
         path = tmp_path / "t.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        table = read_table(path, ("arm", "value"))
-        return list(zip(table.texts("arm"), read_full_column(table, "value", decimal).tolist(), strict=True))
+        table = read_table(path, ("arm", "value"), decimal=decimal)
+        codes, arms = labels = table.labels("arm")
+        table.refuse_blanks(labels, "arm")
+        return list(zip([arms[code] for code in codes], table.full_column("value").tolist(), strict=True))
 
     return read
 
@@ -64,7 +66,7 @@ def test_each_way_of_saving_reads_as_the_clean_file(read, form):
         ("arm,value\na,1\nTotal,1", "row 3: 'Total' looks like a row of totals"),
         ("arm,value\na,$1\nb,€1", "row 2: .* is not a number"),
         ("arm,value,VALUE\na,1,2", "2 columns called 'value'"),
-        ("name,score\na,1", "needs a header row with 'arm,value'; its first row is 'name,score'"),
+        ("name,score\na,1", "needs a header row with 'arm,value'; it has 'name', 'score'"),
         ("\n", "is empty"),
         ("arm,value\nZoë,1".encode("cp1252"), "line 2: not UTF-8"),
         ("arm,value\na,1".encode("utf-16"), "line 1: not UTF-8"),

@@ -1,1 +1,0 @@
-"""The commands. Each function's docstring is its help."""

@@ -1,0 +1,81 @@
+"""A verdict from results that are already there."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal, Unpack
+
+from cpe_opt.noise import Bounded, Noise
+from cpe_opt.sets import DecisionSet, TopK
+from cpe_opt.study.explore import StudyKeywords
+from cpe_opt.study.result import Result
+from cpe_opt.study.study import Study
+from cpe_opt.study.values import Checker
+from cpe_opt.tables.history import read_items
+from cpe_opt.tables.log import read_log
+from cpe_opt.tables.replicates import arrange
+from cpe_solvers.errors import Error
+
+
+def analyze(
+    data: Any,
+    sets: DecisionSet | None = None,
+    *,
+    arm: Hashable = None,
+    item: Hashable = None,
+    value: Hashable = None,
+    values: Mapping[Any, float | None] | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    missing: Literal["worst", "skip"] = "worst",
+    **settings: Unpack[StudyKeywords],
+) -> Result:
+    """Is the winner in this log really the winner? Measures nothing.
+
+    The log's items are taken for a sample, and the verdict is about what they were drawn from.
+    `result.study` can go on measuring: on new seeds or, if you give `items`, on those that the log lacks.
+
+    Args:
+        data, arm, item, value, values, decimal: the table and its columns; see `read_log`.
+        sets: what to choose among the log's arms. By default the best one.
+        missing: a cell with no value counts as the "worst" case, which needs `Bounded` noise.
+            "skip" leaves its item out, which is sound only if values are missing at random.
+        settings: those of `Study`. With `noise`, `delta` is 0.05 by default.
+
+    >>> import pandas as pd
+    >>> import cpe_opt as cpe
+    >>> rows = [("old", n, n % 2 == 0) for n in range(200)] + [("new", n, n % 5 > 0) for n in range(200)]
+    >>> log = pd.DataFrame(rows, columns=["model", "id", "passed"])
+    >>> result = cpe.analyze(log, goal="max", noise=cpe.Bounded(0, 1), arm="model", item="id", value="passed")
+    >>> result.best, result.certified
+    (('new',), True)
+    """
+    given: dict[str, Any] = {name: each for name, each in settings.items() if each is not None}
+    if missing not in ("worst", "skip"):
+        raise Error(f'missing must be "worst" or "skip", not {missing!r}')
+    if "history" in given:
+        raise Error("the log is the history; join the two tables, and give them as one")
+    if not isinstance(sets, DecisionSet | None):
+        raise Error(f"sets must be a decision set, such as TopK(arms, k), not a {type(sets).__name__}")
+    log = read_log(data, arm=arm, item=item, value=value, values=values, decimal=decimal)
+    sets = TopK(log.arms, 1) if sets is None else sets
+    if not isinstance(noise := given.get("noise"), Noise | None):
+        raise Error(f"noise must be a model such as Bounded(0, 1) or Empirical(), not {noise!r}")
+    defaults: dict[str, Any] = {"seed": 0} | ({"budget": 0} if noise is None else {"delta": 0.05})
+
+    replicates = arrange(
+        log,
+        sets.arms,
+        Checker(sets.arms, noise).array,
+        skip_missing=missing == "skip",
+        has_range=isinstance(noise, Bounded),
+        paired=given.get("paired"),
+        seed=given.get("seed", 0),
+    )
+    history = replicates.history
+    if "items" in given or given.get("population") is False:
+        history, given["items"] = replicates.with_pool(read_items(given.get("items", []), sets.arms))
+        defaults["population"] = True
+    else:
+        given.pop("population", None)  # with no pool, a verdict is about nothing else
+    given |= {"history": history, "paired": history.paired}
+    return Study(sets, **defaults | given).result()
