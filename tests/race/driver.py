@@ -8,7 +8,9 @@ from cpe_solvers.registry import resolve_solver
 
 
 def start(sets, noise, delta=0.05, **settings):
-    return Race(Task(sets, noise.for_arms(sets.arms), delta, solver=resolve_solver("auto"), **settings))
+    return Race.for_task(
+        Task(sets, noise.for_arms(sets.arms), delta, solver=resolve_solver("auto"), **settings)
+    )
 
 
 def rounds(race, draw, samples):

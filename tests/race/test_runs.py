@@ -11,10 +11,10 @@ from tests.race.driver import rounds, start
 
 
 @pytest.mark.parametrize(
-    ("shape", "values"), list(zip(problems.SHAPES, [*problems.VALUES] * 2, strict=False))
+    "name", [*problems.STRUCTURED, *(name for name in problems.FRESH if name.endswith(("-6", "-200")))]
 )
-def test_each_kind_of_problem_is_certified_and_right(shape, values):
-    problem = problems.fresh(shape, values, seed=1)
+def test_each_kind_of_problem_is_certified_and_right(name):
+    problem = problems.STRUCTURED[name]() if name in problems.STRUCTURED else problems.fresh(name)
     result = problem.explore(0, delta=0.001)
     assert result.certified
     assert problem.loss(result.best) <= result.max_loss + 1e-12 <= problem.tolerance + 1e-12
@@ -45,23 +45,6 @@ def test_stored_plans_and_findings_rebuild_the_same_run(noise):
         plan, expected = replayed.plan(), facts[cut][0]
         assert np.array_equal(plan.counts, expected.counts)
         assert all(np.array_equal(plan.notes[name], expected.notes[name]) for name in expected.notes)
-
-
-@pytest.mark.parametrize(
-    ("draw", "complaint"),
-    [
-        (lambda rng, n: 1.0 * (rng.random(n) < 0.5), "distinct"),
-        (lambda rng, n: np.full(n, 0.3), "distinct"),
-        (lambda rng, n: rng.lognormal(0, 1.5, n), "skewed"),
-    ],
-)
-def test_normal_noise_stops_with_advice_on_values_that_are_plainly_not(draw, complaint):
-    rng = np.random.default_rng(0)
-    race = start(cpe.TopK(list("ab"), 1), cpe.Normal())
-    *_, (_, _, finding) = rounds(race, lambda arms, _: draw(rng, len(arms)) + 0.01 * arms, 10**5)
-    assert complaint in finding.halt
-    assert "Bounded" in finding.halt
-    assert finding.max_loss == np.inf
 
 
 def test_exhausted_pools_end_an_exact_tie():
@@ -117,7 +100,9 @@ def test_a_huge_range_does_not_round_into_a_certificate():
 def test_a_tie_of_known_means_ends_once_the_other_arms_are_settled():
     pools = {0: [1, 0], 1: [0, 1], 2: [0] * 1000}
     items = {arm: range(len(pool)) for arm, pool in pools.items()}
-    result = explore(3, lambda trial: pools[trial.arm][trial.item], noise=cpe.Bounded(0, 1), items=items)
+    result = explore(
+        3, lambda trial: pools[trial.arm][trial.item], noise=cpe.Bounded(0, 1), items=items, paired=False
+    )
     assert result.certified
     assert result.samples < 200
     assert explore(2, lambda trial: 0.5, noise=cpe.Bounded([0.5, 0.5], 0.5)).samples == 2

@@ -1,94 +1,226 @@
-"""How a round's samples are shared among the open arms."""
+"""How large a round of independent values is, and how it is shared among the open arms. It only steers."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from cpe_opt.algorithms.allowance import Allowance
 from cpe_opt.algorithms.base import Task
-from cpe_opt.algorithms.race import pace
-from cpe_opt.algorithms.race.forecast import DOUBT, RIPE, VERDICT, Forecast
-from cpe_opt.algorithms.race.outlook import Outlook
-from cpe_solvers.arrays import Integers, Vector
+from cpe_opt.algorithms.race.standings import Standings
+from cpe_opt.evidence.scores import Scores
+from cpe_solvers.arrays import Integers, Mask, Vector
+
+# A value at the end of the range may yet come, so the variance counts this much of one.
+UNSEEN_EXTREME = 0.25
+# In standard errors: the gaps that may be noise, those that may settle soon, and those that do.
+DOUBT, RIPE, VERDICT = 0.75, 2.5, 4.0
+# A round adds this share to the open arms' samples: little when arms are about to settle, since
+# half a round is wasted on each, and more before that, to save time.
+SLOW_GROWTH, FAST_GROWTH = 0.06, 0.3
+# The same for a round that goes to the arms with the most hopeful bounds, and the most it adds to one.
+SEARCH_GROWTH, MOST_GROWTH = 0.07, 2.0
+LOG_GROWTH = 0.2
+LEADER_GROWTH = 8.0
+BALANCE = 4.0
+BIAS = 1.0
+SLOPE, OVERSHOOT, MOST_SHARE = 1.7, 0.07, 0.35
+POSTPONE = 1.0
+LEAST_ROUND = 0.3
+# With a set number of rounds, they grow no faster than would reach this many samples an arm.
+LONG_RUN = 1e4
+
+
+class Errors:
+    """How noisy each open arm, and its gap to its challenger, is likely to be."""
+
+    def __init__(
+        self, standings: Standings, scores: Scores, pool_sizes: Integers | None, exact: Mask
+    ) -> None:
+        arms = standings.arms
+        self.seen: Integers = scores.tally.counts[arms]
+        self.active: Mask = ~exact[arms]
+        counts = np.maximum(self.seen, 1.0)
+        # Variances of pools carry the square of the unseen share; a mean's error carries it once.
+        worth = counts
+        if pool_sizes is not None:
+            worth = counts * np.maximum(pool_sizes[arms] - self.seen, 1) / pool_sizes[arms]
+
+        # The leader's arms need bounds from below, the others from above, and contested arms both.
+        below, above = scores.reach(arms)
+        spread, reach = scores.variance(arms), np.where(standings.leading, below, above)
+        if below.any() or above.any():
+            errors = (spread + UNSEEN_EXTREME * reach**2 / counts) / worth
+            contested = standings.gaps <= RIPE * np.sqrt(standings.over_challengers(errors))
+            reach = np.where(contested, np.maximum(below, above), reach)
+        self.reach: Vector = reach
+
+        variance = spread + UNSEEN_EXTREME * reach**2 / counts
+        self.variance: Vector = np.maximum(variance, 1e-12 * variance.max() or 1.0)
+        # The squared standard error of each mean, and of each gap to a challenger.
+        self.of_means: Vector = self.variance / worth
+        self.of_gaps: Vector = standings.over_challengers(self.of_means) + 1e-300
+        # The same, widened by what the range adds to a radius; for the gaps, no longer squared.
+        self.uncertainty: Vector = self.of_means + (reach / worth) ** 2
+        self.gap_uncertainty: Vector = np.sqrt(standings.over_challengers(self.uncertainty)) + 1e-150
+
+
+def paced_growth(task: Task, gaps: Vector, errors: Vector, done: int, affordable: float) -> float | None:
+    """With `rounds`, the share that each must add for the run to end after about that many."""
+    if task.rounds is None or affordable <= 0:
+        return None
+    # A gap that is still lost in the noise is taken to be at least a tenth of it.
+    needed = min(
+        float(VERDICT * (errors / np.maximum(task.tolerance + gaps, errors / 10)).max()) ** 2, 1 + affordable
+    )
+    return float(min(max(needed, 1.5) ** (1 / max(task.rounds - done, 1)), LONG_RUN ** (1 / task.rounds)) - 1)
 
 
 class Allocation:
-    """The loads and sample counts of the round after `done` others, which drew `seen` of every arm.
+    """The two ways to share a round. Each gives a count for every open arm."""
 
-    An open arm's load is about how many of the close challengers differ from the leader on it. Its
-    count is 0 only if its pool is exhausted.
-    """
-
-    def __init__(
-        self, task: Task, outlook: Outlook, forecast: Forecast, last_load: Vector, seen: Integers, done: int
-    ) -> None:
-        self._task, self._outlook, self._forecast = task, outlook, forecast
-        self._active = forecast.left > 0
-        self._price = np.ones(len(last_load)) if task.price is None else task.price[outlook.arms]
-        held = float(np.maximum(forecast.seen, 1) @ (self._price * self._active))
-        samples_left = np.inf if task.budget is None else task.budget - int(seen.sum())
-        cost_left = np.inf
-        if task.max_cost is not None:
-            cost_left = task.max_cost - float(seen.sum() if task.price is None else task.price @ seen)
-
-        growth = None
-        if (
-            task.rounds is not None
-            and (room := self._room(self._active.astype(float), samples_left, cost_left)) > 0
-        ):
-            affordable = room * float(self._price @ self._active) / held
-            growth = pace.paced_growth(outlook, forecast, task.tolerance, task.rounds, done, affordable)
-        self.load = self._smoothed_load(last_load, growth or 0.0) if done else last_load
-        rates = self._rates(growth or 0.0)
-        if growth is None:
-            growth = pace.free_growth(outlook, forecast, task.tolerance, rates)
-        size = growth * held / float(rates @ self._price)
-        self.counts = self._whole_counts(rates, size, self._room(rates, samples_left, cost_left))
-
-    def _smoothed_load(self, last_load: Vector, growth: float) -> Vector:
-        outlook, error = self._outlook, self._forecast.gap_uncertainty
-        # A challenger matters less the further it trails what this round can resolve.
-        resolution = self._task.tolerance + RIPE * error / np.sqrt(1 + growth)
-        surplus = np.maximum(outlook.gaps - DOUBT * error, 0)
-        importance = (resolution / (resolution + 2 * surplus)) ** 2
-        load = outlook.load(importance)
-        # The challengers crowd on whichever arm looks weakest today, so half the load goes to its peers.
-        side = outlook.leading.astype(np.intp)
-        even = importance * np.bincount(side, load)[side] / np.bincount(side, importance)[side]
-        memory = 0.5 / (1 + growth)
-        smoothed: Vector = memory * last_load + (1 - memory) * (load + even) / 2
-        return smoothed
-
-    def _rates(self, growth: float) -> Vector:
-        """Samples per unit of stake: Neyman's allocation, and no fewer than the range asks for."""
-        forecast, weights = self._forecast, self.load / self.load.sum()
-        # A nearly free arm gets at most a hundred times the samples of a dear one.
-        rates: Vector = np.sqrt(
-            self.load * forecast.variance / np.maximum(self._price, 1e-4 * self._price.max())
+    def __init__(self, task: Task, standings: Standings, errors: Errors, drawn: Integers, done: int) -> None:
+        self._task, self._standings, self._errors, self._done = task, standings, errors, done
+        self._allowance = Allowance.left_by(task, drawn)
+        supply = task.pool_sizes if task.supply is None else task.supply
+        self.left: Vector = np.where(
+            errors.active, np.inf if supply is None else (supply - drawn)[standings.arms], 0.0
         )
-        if forecast.reach.any():
-            # The gap per arm that the bets now nearest to a verdict aim at.
-            aim = VERDICT / 2 * np.sqrt(weights @ forecast.uncertainty / (1 + growth))
-            rates = np.hypot(rates * float(weights @ (forecast.variance / rates) / aim), forecast.reach)
-        return rates * self._active
+        self._active = self.left > 0
+        price = np.ones(len(self.left)) if task.price is None else task.price[standings.arms]
+        # A nearly free arm gets at most a hundred times the samples of a dear one.
+        self._price: Vector = np.maximum(price, 1e-4 * price.max() or 1.0)
+        self._held = float(np.maximum(errors.seen, 1) @ (self._price * self._active))
 
-    def _room(self, rates: Vector, samples_left: float, cost_left: float) -> float:
-        """The largest multiple of `rates` that the limits allow, even if each count is raised to 1.
+    def steady(self, last_load: Vector) -> tuple[Integers, Vector]:
+        """Some of every arm, as bets between sets need, and the arms' loads.
 
-        If it is not positive, the round is planned as usual: history or a raised limit may yet complete it.
+        An arm's load is about how many of the close challengers differ from the leader on it.
         """
-        by_samples = (samples_left - len(rates)) / rates.sum()
-        return min(float(by_samples), float((cost_left - self._price.sum()) / (self._price @ rates)))
-
-    def _whole_counts(self, rates: Vector, size: float, room: float) -> Integers:
+        standings, errors, task = self._standings, self._errors, self._task
+        growth = None
+        if task.rounds is not None:
+            affordable = (
+                self._room(self._active.astype(float)) * float(self._price @ self._active) / self._held
+            )
+            growth = paced_growth(task, standings.gaps, errors.gap_uncertainty, self._done, affordable)
+        load = self._smoothed_load(last_load, growth or 0.0) if self._done else last_load
+        if (
+            task.logged is not None
+            and (unread := (task.logged[standings.arms] - errors.seen).clip(0) * self._active).any()
+        ):
+            # A log is free, so all of it is read, in step, before anything is measured.
+            share = max(LOG_GROWTH * errors.seen.sum(), len(unread)) / unread.sum()
+            return np.minimum(np.ceil(share * unread), unread).astype(np.int64), load
+        rates = self._rates(load, growth or 0.0)
+        if growth is None:
+            ripe = standings.gaps + task.tolerance > RIPE * np.sqrt(errors.of_gaps)
+            growth = FAST_GROWTH + (SLOW_GROWTH - FAST_GROWTH) * min(3 * (rates @ ripe) / rates.sum(), 1.0)
         # Below one sample for the typical arm, rounding would undo the allocation.
         active = rates[self._active]
-        median = np.partition(active, len(active) // 2)[len(active) // 2]
-        size = max(size, 1 / max(median, active.sum() / len(active) / 4))
-        least = self._task.min_round / rates.sum()
+        typical = max(np.partition(active, len(active) // 2)[len(active) // 2], active.mean() / 4)
+        size = max(growth * self._held / float(rates @ self._price), 1 / typical)
+        least, room = task.min_round / rates.sum(), self._room(rates)
         if max(size, least) > room > 0:
             # Only whole rounds count towards a certificate, so the last one is cut to fit.
             counts = np.floor(room * rates)
         else:
             counts = np.maximum(np.rint(size * rates), np.ceil(least * rates))
-        limited: Vector = np.minimum(np.maximum(counts, 1), self._forecast.left)
-        return limited.astype(np.int64)
+        return np.minimum(np.maximum(counts, 1), self.left).astype(np.int64), load
+
+    def optimistic(self, gains: Vector, radii: Vector) -> Integers:
+        """Lower the highest `gains`, each by narrowing the radius of its arm, as LUCB does.
+
+        The leader's arms and the others share the round so that a sample lowers either side as much.
+        """
+        seen, size = np.maximum(self._errors.seen, 1.0), SEARCH_GROWTH * self._held
+        size = max(size, max(self._task.min_round, LEAST_ROUND * len(seen)) * float(self._price.mean()))
+        leading = self._standings.leading
+        few, many = sorted((np.flatnonzero(self._active & side) for side in (leading, ~leading)), key=len)
+        radii = np.maximum(radii, 1e-9 * radii.max() or 1.0)
+        enough = self._task.tolerance / max(len(few), 1)
+        slopes, wanted = SLOPE * seen / radii, np.zeros(len(seen))
+        # An arm is not taken further than the certificate needs, since the last ones are slow to follow.
+        needs = np.where(gains > enough, slopes * (gains - enough) + OVERSHOOT * seen, 0)
+        most = np.minimum(np.ceil(np.minimum(needs, MOST_GROWTH * seen)), self.left)
+        if not most[many].any():
+            most = np.minimum(np.ceil(MOST_GROWTH * seen), self.left)
+        crowd = _WaterLevel(gains[many], slopes[many], most[many], self._price[many])
+        if len(few):
+            level = max(crowd.level(size), enough)
+            # The leader's arms can wait while the others' bounds are above their own.
+            rest = POSTPONE * (gains[few] - gains[few].max() + level - radii[few] - enough)
+            growth = (radii[few] / np.maximum(rest, 1e-3 * radii[few])) ** 2 - 1
+            most = np.minimum(np.ceil(seen[few] * growth.clip(0, LEADER_GROWTH)), self.left[few])
+            leaders = _WaterLevel(gains[few], slopes[few], most, self._price[few])
+            costs = slopes * self._price
+            ratio = (
+                BIAS
+                * (costs[few] @ (gains[few] >= leaders.level(size / 4)))
+                / (costs[many] @ (gains[many] >= level) + 1e-300)
+            )
+            wanted[few] = leaders.added(size * min(1 / (1 + min(float(ratio), 1e9) ** BALANCE), MOST_SHARE))
+        wanted[many] = crowd.added(size - float(wanted @ self._price))
+        room = self._allowance.times(self._standings.widen(wanted))
+        if room < 1 and (cut := np.floor(wanted * room)).any():
+            return cut.astype(np.int64)
+        counts = np.rint(wanted)
+        counts[wanted.argmax()] = max(counts.max(), 1)
+        return counts.astype(np.int64)
+
+    def _smoothed_load(self, last_load: Vector, growth: float) -> Vector:
+        standings, error = self._standings, self._errors.gap_uncertainty
+        # A challenger matters less the further it trails what this round can resolve.
+        resolution = self._task.tolerance + RIPE * error / np.sqrt(1 + growth)
+        surplus = np.maximum(standings.gaps - DOUBT * error, 0)
+        importance = (resolution / (resolution + 2 * surplus)) ** 2 + 1e-12
+        load = standings.load(importance)
+        # The challengers crowd on whichever arm looks weakest today, so half the load goes to its peers.
+        side = standings.leading.astype(np.intp)
+        even = importance * np.bincount(side, load)[side] / np.bincount(side, importance)[side]
+        memory = 0.5 / (1 + growth)
+        smoothed: Vector = memory * last_load + (1 - memory) * (load + even) / 2
+        return smoothed
+
+    def _rates(self, load: Vector, growth: float) -> Vector:
+        """Samples per unit of stake: Neyman's allocation, and no fewer than the range asks for."""
+        errors, weights = self._errors, load / load.sum()
+        rates: Vector = np.sqrt(load * errors.variance / self._price)
+        if errors.reach.any():
+            # The gap per arm that the bets now nearest to a verdict aim at.
+            aim = VERDICT / 2 * np.sqrt(weights @ errors.uncertainty / (1 + growth))
+            rates = np.hypot(rates * float(weights @ (errors.variance / rates) / aim), errors.reach)
+        return rates * self._active
+
+    def _room(self, rates: Vector) -> float:
+        """The largest multiple of `rates` that the budget and cost allow, even if each count is raised to 1.
+
+        If it is not positive, the round is planned as usual: history or a raised limit may yet complete it.
+        """
+        task, widen = self._task, self._standings.widen
+        if task.budget is None and task.max_cost is None:
+            return np.inf
+        ones = self._allowance.times(widen(self._active))
+        return self._allowance.times(widen(rates)) * (1 - 1 / ones) if ones > 1 else 0.0
+
+
+class _WaterLevel:
+    """Lowers the highest of some heights to one level. Each takes `slopes` samples a unit, up to `most`."""
+
+    def __init__(self, heights: Vector, slopes: Vector, most: Vector, price: Vector) -> None:
+        self._top = float(heights.max())
+        self.depths, self._slopes, self._most = self._top - heights, slopes, most
+        # The cost is piecewise linear in the level, and bends where an arm starts or stops growing.
+        bends = np.concatenate([self.depths, self.depths + most / slopes])
+        order = bends.argsort()
+        rates = np.concatenate([price * slopes, -price * slopes])[order].cumsum().clip(0)
+        self._bends = bends[order]
+        rounding = np.concatenate([price / 2, 0 * price])[order]
+        self._costs = np.concatenate([[0], (rates[:-1] * np.diff(self._bends) + rounding[:-1]).cumsum()])
+
+    def level(self, cost: float) -> float:
+        return self._top - float(np.interp(cost, self._costs, self._bends))
+
+    def added(self, cost: float) -> Vector:
+        depth = np.interp(cost, self._costs, self._bends)
+        added: Vector = np.clip(np.ceil((depth - self.depths) * self._slopes), 0, self._most)
+        return added

@@ -1,105 +1,159 @@
-"""Draws the race's conclusions from its regions: which arms are settled, and how much an answer can lose."""
+"""Draws the race's conclusions from its wealths: which arms are settled, and how much an answer can lose."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from cpe_opt.algorithms.race.claims import Claim
-from cpe_opt.algorithms.race.outlook import Outlook
-from cpe_solvers.arrays import OPEN, Face, Mask, Vector, lead
-from cpe_solvers.oracle import Oracle
-from cpe_solvers.region import Region
-from cpe_solvers.rounding import rounding_allowance
-from cpe_solvers.screen import best_gains
-from cpe_solvers.solver import Decision, Verdict
+from cpe_opt.algorithms.base import Algorithm, Finding, Task
+from cpe_opt.algorithms.race.views import Rival, View
+from cpe_opt.evidence.wealth import Bound
+from cpe_solvers.arrays import OPEN, Face, Mask, Vector
+from cpe_solvers.errors import Error
+from cpe_solvers.listing import on_face
+from cpe_solvers.rounding import relative_error
+from cpe_solvers.solver import Verdict
+from cpe_solvers.version_space import Constraint, VersionSpace, arm_gains, best_rival
 
-# The most regions to consult in a round for settling.
-CONSULTED = 3
-
-
-def on_face(chosen: Mask, fixed: Face) -> bool:
-    return not (fixed == ~chosen).any()
-
-
-def settle(
-    claims: list[Claim], outlook: Outlook, oracle: Oracle, decide: Callable[[Region, Face], Decision]
-) -> Face:
-    """The face that is left after consulting the most promising regions, one after another."""
-    fixed = outlook.fixed.copy()
-    usable = [claim for claim in claims if claim.covers(outlook.leader)]
-    # A test can hardly settle an arm whose challenger at the plain estimates still looks plausible.
-    hopeful = np.array([outlook.challenger_gains(claim.region) < 0 for claim in usable])
-    for _ in range(CONSULTED if hopeful.any() else 0):
-        prospects = (hopeful & (fixed[outlook.arms] == OPEN)).sum(axis=1)
-        if prospects[pick := int(prospects.argmax())] == 0:
-            break
-        hopeful[pick] = False
-        claim = usable[pick]
-        if claim.favourite is None:
-            decision = decide(claim.region, fixed.copy())
-            settled = (decision.verdicts == Verdict.NO) & (fixed == OPEN)
-            fixed[settled] = decision.leader[settled]
-        elif on_face(claim.favourite, fixed):
-            settled = (_arm_gains(claim.region, claim.favourite, fixed, oracle) < 0) & (fixed == OPEN)
-            fixed[settled] = claim.favourite[settled]
-    return fixed
+# The most rivals to fit one loss bound to.
+REFITS = 3
+# After a proof that was too hard for the oracle, the samples double before the next. So many end the run.
+MOST_FAILED_PROOFS = 3
 
 
-def best_answer(
-    claims: list[Claim], leader: Mask, fixed: Face, oracle: Oracle, tolerance: float
-) -> tuple[Mask, float]:
-    """The leader or favourite with about the lowest bound on its loss, and that bound."""
-    usable = [claim for claim in claims if claim.favourite is None or on_face(claim.favourite, fixed)]
-    best, least = leader, np.inf
-    if not usable:
-        return best, least
-    answers = [leader if claim.favourite is None else claim.favourite for claim in usable]
-    corners = np.array([c.region.against(answer) for c, answer in zip(usable, answers, strict=True)])
-    slacks = np.array([claim.region.slack for claim in usable])
-    # A rival's gain shows how low a region's bound can be at best, so most regions need no oracle call.
-    starts = (corners * answers).sum(axis=1) - slacks
-    hopes = np.full(len(usable), -np.inf)
-    pick = len(usable) - 1
-    for _ in usable:
-        bound, rival = loss_bound(usable[pick].region, answers[pick], fixed, oracle)
-        if bound < least:
-            best, least = answers[pick], bound
-        hopes = np.maximum(hopes, corners @ rival - starts)
-        hopes[pick] = np.inf
-        if least <= tolerance or hopes[pick := int(hopes.argmin())] > max(tolerance, least * 0.7):
-            break
-    return best, least
+class Loss(NamedTuple):
+    proven: float
+    bound: Bound | None = None
+    too_hard: bool = False  # no rival was found that stands in the way, but none was ruled out either
 
 
-def loss_bound(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> tuple[float, Mask]:
-    """The most by which the best set can beat `chosen`, and the rival that accounts for it."""
-    weights, allowance = _corner(region, chosen, fixed, oracle)
-    found = oracle.search(weights, fixed)
-    if found is None:
-        return np.inf, chosen
-    rival = found.chosen
-    if region.slack > 0 and (rival == chosen).all():
-        # A set loses nothing to itself, so the slack need only be paid on top of a real rival's gain.
-        return float(_arm_gains(region, chosen, fixed, oracle).max(initial=0.0)), rival
-    return max(lead(weights, rival, chosen) + found.excess + allowance, 0.0), rival
+class Referee(Algorithm):
+    """What the race does alike on independent and on paired values."""
+
+    tests_disagreement = True
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        if task.delta is None:
+            raise Error("algorithm 'race' needs delta; for a budget alone use 'challenger'")
+        self.delta = task.delta
+        self._worth = 0.0  # about how many samples an open arm costs in a round
+        self._failed_proofs, self._next_proof = 0, 0
+
+    @abstractmethod
+    def _views_from(self, chosen: Mask) -> Sequence[View]:
+        """The present wealths, seen from any set of the face."""
+
+    def adopt(self, finding: Finding) -> None:
+        super().adopt(finding)
+        if "too_hard" in finding.notes:
+            self._failed_proofs += 1
+            self._next_proof = 2 * int(self.tally.counts.sum())
+
+    def loss_bound(self, chosen: Mask) -> float:
+        if self.finding is None:
+            return np.inf
+        bounds = [loss.proven for loss in self._losses(chosen)]
+        if self.finding.max_loss is not None and (chosen == self.finding.best).all():
+            bounds.append(self.finding.max_loss)
+        return min(bounds, default=np.inf)
+
+    def arm_bounds(self, chosen: Mask) -> Vector | None:
+        if self.finding is None:
+            return None
+        bounds = np.where(self.fixed == OPEN, self.loss_bound(chosen), -np.inf)
+        for bound in (loss.bound for loss in self._losses(chosen) if loss.bound):
+            bounds = np.minimum(
+                bounds, bound.loss(arm_gains(self.oracle, bound.constraint, chosen, self.fixed))
+            )
+        return bounds
+
+    @property
+    def _gave_up(self) -> bool:
+        return self._failed_proofs >= MOST_FAILED_PROOFS
+
+    def _settle(self, constraints: Sequence[Constraint], leader: Mask, fixed: Face) -> Face:
+        """The disagreement test. It returns the very same face if it settles nothing."""
+        task, is_open = self.task, fixed == OPEN
+        if not (constraints and is_open.any()):
+            return fixed
+        if task.solver is None:
+            raise TypeError("the race needs a solver")
+        space = VersionSpace(leader, fixed, tuple(constraints), self._worth)
+        if task.queries is not None:
+            task.queries.append(space)
+        settled = (task.solver.decide_space(self.oracle, space).verdicts == Verdict.NO) & is_open
+        return np.where(settled, leader, fixed).astype(np.int8) if settled.any() else fixed
+
+    def _best_answer(self, views: Sequence[View], leader: Mask, fixed: Face) -> Finding:
+        """The most promising view's answer and bound, and those of any other that may end the run."""
+        tolerance, may_prove = self.task.tolerance, self.tally.counts.sum() >= self._next_proof
+        ranked = [(view, *view.hardest()) for view in views if on_face(view.answer, fixed)]
+        best, least, too_hard = leader, np.inf, False
+        for place, (view, rivals, hope) in enumerate(sorted(ranked, key=lambda each: each[2])):
+            if least <= tolerance or hope >= least or (place and hope > tolerance):
+                break
+            loss = self._loss(view, rivals, fixed, prove=may_prove and not too_hard)
+            too_hard |= loss.too_hard
+            if loss.proven < least:
+                best, least = view.answer, loss.proven
+        notes = {"too_hard": np.ones(1, dtype=bool)} if too_hard and least > tolerance else {}
+        return self._or_earlier(Finding(best, fixed, least, notes=notes))
+
+    def _or_earlier(self, finding: Finding) -> Finding:
+        """A lower bound from an earlier round stands while its set is on the face."""
+        earlier = self.finding
+        if earlier is None or earlier.max_loss is None or finding.max_loss is None:
+            return finding
+        if earlier.max_loss < finding.max_loss and on_face(earlier.best, finding.fixed):
+            return Finding(earlier.best, finding.fixed, earlier.max_loss, notes=finding.notes)
+        return finding
+
+    def _exact_finding(self, means: Vector, fixed: Face) -> Finding:
+        """Every open arm's mean is known, so only the oracle is left to ask."""
+        found = self.task.sets.thorough().search(np.where(fixed == OPEN, means, 0.0), fixed)
+        if found is None:
+            raise Error("the decision set has no feasible set")
+        return Finding(found.chosen, fixed if found.excess else found.chosen.astype(np.int8), found.excess)
+
+    def _losses(self, chosen: Mask) -> list[Loss]:
+        views = self._views_from(chosen) if (self.fixed == OPEN).any() else []
+        return [self._loss(view, view.hardest()[0], self.fixed, prove=False) for view in views]
+
+    def _loss(self, view: View, rivals: list[Rival], fixed: Face, prove: bool) -> Loss:
+        """The most that the view's answer can lose. With `prove`, a hard oracle may work in earnest."""
+        oracle, tolerance, least = self.oracle, self.task.tolerance, Loss(np.inf)
+        for _ in range(REFITS):
+            if (bound := view.bound(rivals)) is None or (least.bound and bound is least.bound):
+                break
+            level = tolerance * bound.scale
+            rival = best_rival(oracle, bound.constraint, view.answer, fixed, level=level)
+            if proving := prove and rival.gain <= level < rival.bound:
+                rival = best_rival(oracle, bound.constraint, view.answer, fixed, level=level, prove=True)
+            if (proven := max(float(bound.loss(rival.bound)), 0.0)) <= least.proven:
+                least = Loss(proven, bound)
+            if proving and rival.gain <= level < rival.bound:
+                return least._replace(too_hard=True)
+            close = tolerance < bound.loss(rival.gain) <= 2 * tolerance
+            if not close or any((rival.chosen == each.chosen).all() for each in rivals):
+                break
+            rivals = [*rivals, Rival(rival.chosen, oracle.family.known(rival.chosen))]
+        return least
 
 
-def _arm_gains(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> Vector:
-    """For each arm, the most by which the best set can beat `chosen` if the two differ on that arm."""
-    weights, allowance = _corner(region, chosen, fixed, oracle)
-    margins = oracle.margins(weights, fixed)
-    return (
-        np.full(len(fixed), np.inf) if margins is None else best_gains(margins, weights, chosen) + allowance
+def single_steps(constraint: Constraint, leader: Mask, fixed: Face, step: int) -> Constraint:
+    """The same gains for the sets that differ from the leader on `step` arms, and a loss for all further off.
+
+    In a matroid a step is a swap, and among all subsets it is one arm. Each arm on which a best set differs
+    from the leader is then part of a step from the leader that loses nothing.
+    """
+    weights = constraint.weights[fixed == OPEN]
+    penalty = float(np.ptp(weights) if step == 2 else 2 * np.abs(weights).max()) + 2 * abs(constraint.slack)
+    rounding = relative_error(0) * (penalty + float(np.abs(weights).max()))
+    return Constraint(
+        constraint.weights + np.where(leader, penalty, -penalty),
+        constraint.slack + step * (penalty + rounding),
     )
-
-
-def _corner(region: Region, chosen: Mask, fixed: Face, oracle: Oracle) -> tuple[Vector, float]:
-    """The weights worst for `chosen`, and what to add to a gain on it at those weights."""
-    is_open, size = fixed == OPEN, oracle.family.common_size()
-    weights = region.against(chosen)
-    # Where all sets have one size a shift changes no gain, and spares an offset's rounding.
-    shift = 0.0 if size is None else weights[is_open.argmax()]
-    weights = np.where(is_open, weights - shift, 0.0)
-    return weights, region.slack + rounding_allowance(weights, fixed, size)

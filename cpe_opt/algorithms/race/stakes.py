@@ -1,0 +1,189 @@
+"""How delta is shared among the wealths for independent values, and what they stake. It only steers."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from cpe_opt.algorithms.base import Task
+from cpe_opt.algorithms.race.allocation import RIPE, UNSEEN_EXTREME, Errors
+from cpe_opt.algorithms.race.standings import Standings
+from cpe_opt.evidence.scores import Scores
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.listing import on_face
+from cpe_solvers.oracle import Oracle
+
+# Each wealth mixes stakes that suit these gaps per arm, in standard deviations.
+GAPS = 2.0 ** np.array([2, 1, 0, -1, -2, -3, -4, -5, -6.5, -8.5, -11.5])
+# What the mixtures expect: the gap for a bound on one arm from below and from above, and that between sets.
+LOWER_GAP, UPPER_GAP, SET_GAP = 0.08, 0.25, 0.1
+SPREAD, NARROW_SPREAD = 1.6, 1.2  # in octaves
+LOWER_ODDS, UPPER_ODDS = 0.2, 10.0
+FLOOR_LOW, FLOOR_HIGH, FLOOR_SET = 0.2, 1.0, 0.8
+MANY_ODDS, SUMMED_UP_TO = 0.3, 3
+# The share of the delta that is left for an opponent that is surely right.
+OPPONENT_SHARE = 0.7
+# The leader becomes an opponent once it is this likely to be the answer.
+WORTH_BACKING = 0.25
+# How much the samples must grow before another account opens, and before one opens on the same opponent.
+PAUSE, RENEWAL = 1.2, 4.0
+MOST_ACCOUNTS = 4
+MOVE = 0.5
+SEARCH_SHARE, ARM_SHARE, NEIGHBOUR_SHARE, DECAY = 0.85, 0.02, 0.15, 1.5
+LEAST_SHARE = 1e-3
+MANY, FEW = 16, 8
+CAP = 1.0
+CROWDING = 3.0
+# Φ(z) is close to the logistic function of this multiple of z.
+LOGISTIC = 1.7
+
+
+def log_prior(gap: float, spread: float = SPREAD) -> Vector:
+    """Weights on GAPS around this one, with tails that are heavy in octaves."""
+    octaves = np.log2(GAPS)
+    weights = -np.gradient(octaves) * (1 + ((octaves - math.log2(gap)) / spread) ** 2 / 5) ** -3
+    return np.asarray(np.log(weights / weights.sum()))
+
+
+def is_a_search(task: Task, fixed: Face) -> bool:
+    """Whether few places go to one crowd of many open arms, in rounds that may be as small as they like."""
+    sets, is_open = task.sets, fixed == OPEN
+    if not sets.is_matroid or task.rounds is not None or task.logged is not None:
+        return False
+    arms, places = int(is_open.sum()), (sets.common_size() or 0) - int((fixed == IN).sum())
+    groups = sets.quota_groups()
+    one_crowd = groups is not None and not np.ptp(groups[is_open]) if arms else False
+    return arms >= max(MANY, (FEW if one_crowd else 4 * FEW) * min(places, arms - places))
+
+
+def is_crowded(counts: Integers) -> bool:
+    """Whether most samples have gone to a few arms, so that settling the rest costs little beside them."""
+    return bool(counts.mean() >= CROWDING * np.median(counts))
+
+
+def shares(log_neighbours: Vector | None, search: bool) -> tuple[float, float]:
+    """Of delta, for the wealth of single arms and for that against neighbours. The rest is for opponents."""
+    if search:
+        return SEARCH_SHARE, 0.0
+    if log_neighbours is None:
+        return 0.3, 0.0
+    neighbours = math.exp(min(np.logaddexp.reduce(log_neighbours), 100))
+    return ARM_SHARE if neighbours > 1.5 else 0.005, NEIGHBOUR_SHARE + (
+        0.99 - NEIGHBOUR_SHARE
+    ) / neighbours**DECAY
+
+
+def arm_terms(task: Task) -> Vector:
+    """For each side of the wealth of single arms, in rows: the odds, the most arms, and 1 if summed."""
+    arm_count, size = len(task.sets.arms), task.sets.common_size()
+    most = np.array([arm_count, arm_count] if size is None else [arm_count - size, size], dtype=float)
+    few = np.arange(2) == 1 - most[::-1].argmin()
+    if size is None or (task.tolerance and most.min() > SUMMED_UP_TO):  # a rival may differ on many arms
+        swaps = 1 if size is None else 1 + MANY_ODDS * most.min()
+        return np.stack([np.where(few, 1.0, LOWER_ODDS) * swaps / most, most, 0 * few])
+    return np.stack([np.where(few, UPPER_ODDS, LOWER_ODDS) / most, most, few])
+
+
+def arm_priors() -> Vector:
+    return np.stack([log_prior(LOWER_GAP), log_prior(UPPER_GAP)])
+
+
+def floors(task: Task, open_arms: int) -> Vector:
+    """On each side of one arm, the least gap that a certificate within the tolerance has to show."""
+    share = task.tolerance / (task.sets.common_size() or open_arms)
+    return np.array([FLOOR_LOW * share, FLOOR_HIGH * share])
+
+
+def arm_stakes(scores: Scores, arms: Integers, floors: Vector) -> Vector:
+    """The stake on each value, by side, gap and arm. `floors` is added to the gaps of each side."""
+    reach = scores.reach(arms)
+    variance = scores.variance(arms) + UNSEEN_EXTREME * reach**2 / np.maximum(scores.tally.counts[arms], 1)
+    gaps = GAPS[:, None] * np.sqrt(variance)[:, None] + floors[:, None, None]
+    limits = variance[:, None] + gaps * reach[:, None]
+    stakes: Vector = np.divide(gaps, limits, out=np.zeros_like(gaps), where=limits > 0)
+    return stakes
+
+
+class Staking:
+    """The choices of a round that measures every open arm."""
+
+    def __init__(self, task: Task, oracle: Oracle, standings: Standings, errors: Errors) -> None:
+        self._task, self._oracle, self._standings, self._errors = task, oracle, standings, errors
+        self._scores = standings.gaps / np.sqrt(errors.of_gaps)
+        closeness = np.exp((self._scores.min() ** 2 - self._scores**2) / 2) * errors.active + 1e-300
+        self._weights = closeness / closeness.sum()
+        # About how many samples a contested arm has.
+        self.age = float(self._weights @ np.maximum(errors.seen, 1))
+
+    def stakes(self, counts: Integers, load: Vector) -> Vector:
+        """The total stake on each arm, for each of GAPS."""
+        errors, drawn = self._errors, np.maximum(counts, 1)
+        weights = load * (counts > 0) / (load @ (counts > 0))
+        gaps = GAPS * math.sqrt(weights @ errors.variance)
+        if self._task.tolerance:
+            gaps = np.maximum(gaps, FLOOR_SET * self._task.tolerance / self._joint_distance)
+        stakes: Vector = gaps / (weights @ (errors.variance / drawn))
+        tightest = float((errors.reach / drawn).max())
+        return np.minimum(stakes, CAP / tightest) if tightest else stakes
+
+    def prior(self) -> Vector:
+        """For an account that opens now: around the gap per arm that its hardest rivals seem to have."""
+        standings, errors = self._standings, self._errors
+        spread = np.sqrt(errors.of_gaps)
+        # About what to expect of a gap with this estimate, given that it is positive.
+        gaps = spread / 2 * np.exp(np.arcsinh((standings.gaps + self._task.tolerance) / spread))
+        waits = (spread / gaps) ** 2
+        hardest = (waits / waits.max()) ** 4
+        gap = (
+            (hardest @ (gaps / standings.distances))
+            / hardest.sum()
+            / math.sqrt(self._weights @ errors.variance)
+        )
+        return log_prior(min(max(0.8 * gap, GAPS[-1]), GAPS[0]), NARROW_SPREAD)
+
+    def leader_needs_backing(self, seats: list[tuple[Mask, float]]) -> bool:
+        """Whether to open an account, given each live one's opponent and age at its opening."""
+        if self.age < PAUSE * max((age for _, age in seats), default=1.0):
+            return False
+        margin = self._task.tolerance / 5
+        backed = any(self.age < RENEWAL * age and self._deficit(each) <= margin for each, age in seats)
+        return not backed and self._chance >= WORTH_BACKING
+
+    def opening_share(self) -> float:
+        return OPPONENT_SHARE * self._chance
+
+    def next_opponent(self, opponent: Mask) -> Mask:
+        """A change of opponent forfeits the bonus, so one that is nearly as good as the leader stays."""
+        return opponent if self._deficit(opponent) <= MOVE * self._task.tolerance else self._standings.leader
+
+    @cached_property
+    def _chance(self) -> float:
+        """About how likely the leader is to be the answer."""
+        tolerance, distances = self._task.tolerance, self._standings.distances
+        # Each challenger counts once, not once for each of its arms. Rivals that are no arm's
+        # challenger add about half as much again.
+        odds = np.exp(-LOGISTIC * self._scores)
+        chance = math.exp(-1.5 * (odds / (1 + odds) / distances).sum())
+        if tolerance:
+            regret = float((np.sqrt(self._errors.of_gaps) * np.log1p(odds) / distances).sum()) / LOGISTIC
+            chance = max(chance, tolerance / (tolerance + 2 * regret))
+        return chance
+
+    def _deficit(self, chosen: Mask) -> float:
+        """How far a set trails the leader at the estimates; infinitely, if it has left the face."""
+        standings = self._standings
+        if not on_face(chosen, standings.fixed):
+            return np.inf
+        lead = float(standings.means @ (1.0 * standings.leading - chosen[standings.arms]))
+        return lead + standings.known - self._oracle.family.known(chosen)
+
+    @cached_property
+    def _joint_distance(self) -> float:
+        """On how many arms the close challengers together differ from the leader."""
+        standings = self._standings
+        doubt = standings.signs * RIPE * np.sqrt(self._errors.of_means)
+        rival = self._oracle.search(standings.widen(standings.means + doubt), standings.fixed)
+        apart = 0 if rival is None else int((rival.chosen != standings.leader).sum())
+        return max(float(self._weights @ standings.distances), apart)

@@ -1,0 +1,87 @@
+"""What all wealths share: a sum of bets that is below 1 for a best set, and the constraints that follow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cpe_solvers.arrays import Integers, Mask, Vector
+from cpe_solvers.version_space import Constraint
+
+
+class Bound(NamedTuple):
+    """Taken from an answer: a best set other than it gains at least `scale` times the answer's loss."""
+
+    constraint: Constraint
+    scale: float = 1.0
+
+    def loss(self, gain: float | Vector) -> Vector:
+        """The most that the answer can lose to a best set with at most this gain; below 0 if it is none."""
+        if self.scale > 0:
+            return np.asarray(gain, dtype=float) / self.scale
+        return np.where(np.less(gain, 0), gain, np.inf)
+
+
+@dataclass(frozen=True)
+class Bets:
+    """A row for each bet. If v is a best set, their wealths sum to less than 1, and with x = v − answer
+
+    log wealth(v) ≥ base − ⟨slopes, x⟩ − stakes·(known(v) − known(answer)) + bonus·(the answer's loss).
+    """
+
+    answer: Mask
+    known: float  # the answer's known term
+    arms: Integers  # the columns of `slopes`
+    base: Vector
+    slopes: Vector
+    stakes: Vector
+    bonus: Vector
+    rounding: float  # the relative error that the sums may have gathered
+    # If above 0, this holds only for neighbours of v, which differ from it on at least so many arms.
+    nearest: int = 0
+
+    def log_wealth(self, rival: Mask, known: float) -> Vector:
+        change = rival[self.arms] - 1.0 * self.answer[self.arms]
+        return self.base - self.slopes @ change - self.stakes * (known - self.known)
+
+    def for_answer(self, answer: Mask, known: float, bonus: Vector) -> Bets:
+        rounding = self.rounding * (np.abs(self.slopes).sum(axis=1) + self.stakes * abs(known))
+        base = self.log_wealth(answer, known) - rounding
+        return replace(self, answer=answer, known=known, base=base, bonus=bonus)
+
+    def bound(self, mix: Vector) -> Bound:
+        """The constraint from any mixture of the rows: Σ mix·log(wealth/mix) ≤ log Σ wealth < 0."""
+        used = np.flatnonzero(mix > 1e-9)
+        mix = mix[used] / mix[used].sum()
+        stake, slopes = float(mix @ self.stakes[used]), self.slopes[used]
+        slack = float(mix @ (np.log(mix) - self.base[used] + self.rounding * np.abs(self.base[used]))) / stake
+        margin = self.rounding / stake * (mix @ np.abs(slopes))
+        if self.nearest:  # every set is a sum of steps to neighbours, and each step pays the slack
+            margin, slack = margin + max(slack, 0.0) / self.nearest, 0.0
+        weights = np.zeros(len(self.answer))
+        weights[self.arms] = mix @ slopes / stake + np.where(self.answer[self.arms], -margin, margin)
+        return Bound(Constraint(weights, slack), float(mix @ self.bonus[used]) / stake)
+
+
+def log_sum(logs: Vector, axis: int = 0) -> Vector:
+    """log Σ exp, several times quicker than SciPy's on small arrays."""
+    top = np.maximum(logs.max(axis=axis, keepdims=True), -1e300)
+    total: Vector = np.exp(np.maximum(logs - top, -700)).sum(axis=axis, keepdims=True)
+    return (np.log(total) + top).squeeze(axis)
+
+
+def least_loss(log_wealth: Vector, bonus: Vector) -> Vector:
+    """Along the first axis, about the least loss whose bonus takes the summed wealth to 1, and never less."""
+    earning = bonus > 0
+    alone = np.divide(-log_wealth, bonus, out=np.full(earning.shape, np.inf), where=earning)
+    loss: Vector = alone.min(axis=0)
+    finite = np.isfinite(loss)
+    loss = np.where(finite, np.maximum(loss, 0), 0.0)
+    for _ in range(2):  # Newton's steps on a convex function stay above its root
+        logs = log_wealth + bonus * loss
+        total = log_sum(logs)
+        slope = (np.exp(logs - total) * bonus).sum(axis=0)
+        loss = np.maximum(loss - np.maximum(total, 0) / np.maximum(slope, 1e-300).clip(total * 1e-300), 0)
+    return np.where(finite, loss, np.where(log_sum(log_wealth) >= 0, 0.0, np.inf))
