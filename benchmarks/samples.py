@@ -10,6 +10,8 @@ from benchmarks.comparison import failures, main, our_runs, summary, typical
 from benchmarks.peers import independent
 
 PROVEN = {"LUCB++": independent.lucb, "Race": independent.race}
+# The mixture's scale for a peer that is not told the gaps: about the middle of the tuned ones.
+USUAL_SCALE = {independent.Gaussian: 0.25, independent.Discrete: 0.7}
 # CLUCB is stopped at this multiple of our samples.
 PATIENCE = 20
 
@@ -38,7 +40,7 @@ def tuned(peer, problem, runs):
 
 
 def peer_run_count(bench, problem):
-    return 2 if bench.quick else int(np.clip(4000 // len(problem.means), 6, 1000))
+    return 2 if bench.quick else int(np.clip(4000 // len(problem.means), 4, 1000))
 
 
 def proven_peers(bench, name, problem):
@@ -78,40 +80,52 @@ def settled_runs(problem, runs, peer_samples):
     return our_runs(problem, range(runs, 4 * runs)) if behind else row
 
 
-def fresh(bench):
-    rows = []
-    for name in bench.chosen(problems.FRESH):
-        problem = problems.fresh(name)
-        peer, best = min(proven_peers(bench, name, problem).items(), key=lambda item: item[1]["samples"])
-        job = partial(settled_runs, problem, bench.runs(usual_runs(problem)), best["samples"])
-        ours = bench.ours({"problem": name}, job)
-        ratio = ours["samples"] / best["samples"]
-        error = ratio * np.hypot(*(row["error"] / row["samples"] for row in (ours, best)))
-        rows.append(
-            ours
-            | {"Problem": name, "Best": f"{problem.sets.k} of {len(problem.means):,}", "Ratio": ratio}
-            | {"±": error, "Peer": peer, "Its samples": best["samples"], "Ours": ours["samples"]}
-        )
-    frame = pd.DataFrame(rows).sort_values("Ratio", ascending=False)
-    print(
-        frame[["Problem", "Best", "Ours", "Peer", "Its samples", "Ratio", "±"]]
-        .round(2)
-        .to_string(index=False)
+def fresh_row(bench, name):
+    problem = problems.fresh(name)
+    peer, best = min(proven_peers(bench, name, problem).items(), key=lambda item: item[1]["samples"])
+    scale, runs = USUAL_SCALE[type(problem.law)], peer_run_count(bench, problem)
+    untuned = min(
+        bench.peer(
+            {"problem": name, "peer": other, "scale": scale},
+            partial(peer_runs, method, problem, scale, runs, seed=1, patience=10 * best["samples"]),
+        )["samples"]
+        for other, method in PROVEN.items()
     )
+    job = partial(settled_runs, problem, bench.runs(usual_runs(problem)), best["samples"])
+    ours = bench.ours({"problem": name}, job)
+    ratio = ours["samples"] / best["samples"]
+    return ours | {
+        "name": name,
+        "best": f"{problem.sets.k} of {len(problem.means):,}",
+        "peer": peer,
+        "ratio": ratio,
+        "±": ratio * np.hypot(*(row["error"] / row["samples"] for row in (ours, best))),
+        "to untuned": ours["samples"] / min(untuned, 10 * best["samples"]),
+    }
 
-    def line(label, group):
-        worst = group.iloc[0]
-        return {"Problems": label, "Count": len(group), "Wrong": failures(*group.to_dict("records"))} | {
-            "Typical ratio": typical(group["Ratio"]),
-            "Least": group["Ratio"].min(),
-            "Worst": f"{worst['Ratio']:.2f} ± {worst['±']:.2f}",
-            "Worst at": f"{worst['Problem']}: {worst['Best']}",
-        }
 
-    parts = frame["Problem"].str.split("-")
-    groups = [group for facet in (0, 1) for group in frame.groupby(parts.str[facet])]
-    table = [line(*group) for group in [*groups, ("**all**", frame)]]
-    bench.publish(table, {"Typical ratio": ".2f", "Least": ".2f"})
+def fresh_line(label, rows):
+    worst = rows.loc[rows["ratio"].idxmax()]
+    return {
+        "Problems": label,
+        "Wrong": failures(*rows.to_dict("records")),
+        "Typical": typical(rows["ratio"]),
+        "Best": rows["ratio"].min(),
+        "Worst": f"{worst['ratio']:.2f} ± {worst['±']:.2f}",
+        "Worst at": f"{worst['name']}: {worst['best']}",
+        "Untuned: typical": typical(rows["to untuned"]),
+        "Untuned: worst": rows["to untuned"].max(),
+    }
+
+
+def fresh(bench):
+    rows = pd.DataFrame(fresh_row(bench, name) for name in bench.chosen(problems.FRESH))
+    shown = rows[["name", "best", "samples", "peer", "ratio", "±", "to untuned"]]
+    print(shown.sort_values("ratio", ascending=False).round(2).to_string(index=False))
+    words = rows["name"].str.split("-").str
+    groups = [*rows.groupby(words[0], sort=False), *rows.groupby(words[1], sort=False), ("**all**", rows)]
+    formats = dict.fromkeys(["Typical", "Best", "Untuned: typical", "Untuned: worst"], ".2f")
+    bench.publish([fresh_line(*group) for group in groups], formats)
 
 
 def structured(bench):

@@ -22,7 +22,7 @@ def run_script(name, folder, monkeypatch, *options):
     ("name", "part", "expected"),
     [
         ("samples", "fixed", "| two-arms |"),
-        ("samples", "fresh", "| **all** | 1 |"),
+        ("samples", "fresh", "| **all** | 0/"),
         ("samples", "structured", "| 0/2 |"),
         ("samples", "rounds", "| matching-10 |"),
         ("speed", "time", "| matching-10 |"),

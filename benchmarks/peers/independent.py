@@ -103,9 +103,9 @@ class _Runs:
     def next_batch(self):
         return 1 + (GROWTH * self["count"]).astype(int)
 
-    def pull(self, where):
+    def pull(self, where, batch=None):
         at = np.nonzero(where)
-        counts = self.next_batch()[at]
+        counts = (self.next_batch() if batch is None else batch)[at]
         centres = (self["sum"][at] + 0.5) / (self["count"][at] + 1)
         drawn = self.law.draw(self.rng, self["arm"][at], counts, centres, self.stakes)
         for name, more in zip(("count", "sum", "squares", "bets"), (counts, *drawn), strict=True):
@@ -144,9 +144,9 @@ def lucb(law, k, tolerance, delta, scale, runs, seed, patience=np.inf):
     swaps = min(k, arms - k)
     state = _Runs(law, k, runs, seed, np.r_[mixture.stakes, -mixture.stakes])
     state.cells |= {"low": np.zeros((runs, arms)), "high": np.zeros((runs, arms)), "owed": np.zeros(runs)}
-    pulled = np.ones((runs, arms), bool)
+    pulled, batch = np.ones((runs, arms), bool), None
     while state.samples.mean() < patience:
-        state.pull(pulled)
+        state.pull(pulled, batch)
         (up, down), counts = np.split(state["bets"][pulled], 2, axis=-1), state["count"][pulled]
         state["low"][pulled] = mixture.lower_bound(up, counts, (1 - UPPER_SHARE) * delta / (arms - k))
         state["high"][pulled] = -mixture.lower_bound(down, counts, UPPER_SHARE * delta / k)
@@ -170,8 +170,10 @@ def lucb(law, k, tolerance, delta, scale, runs, seed, patience=np.inf):
             wanted = fits & (overlap[:, : front.shape[1]] > tolerance / swaps)
             wanted[:, 0] = True
             pulled |= _mask(leads.shape, front, wanted & turn)
+        # A new leader that is owed many samples gets them in a few steps.
+        batch = np.maximum(batch, leads * np.minimum(state["owed"][:, None] // k, state["count"]).astype(int))
         state["owed"][:] += (batch * pulled * np.where(leads, -1, 1)).sum(axis=1)
-        pulled = pulled[~done]
+        pulled, batch = pulled[~done], batch[~done]
         if not state.finish(done, leaders):
             return state.samples, state.chosen
     return None
