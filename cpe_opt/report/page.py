@@ -84,7 +84,7 @@ def _basis(view: View) -> str:
     numbers = [f"{key} {value:,.10g}" for key in names if (value := getattr(settings, key))]
     numbers += [f"algorithm {settings.algorithm}", *["paired"] * view.result.paired]
     sentences = "".join(f"<li>{_text(sentence)}</li>" for sentence in view.result.assumptions)
-    facts = f"Samples: {wording.effort(view.result)}.<br>Settings: {', '.join(numbers)}."
+    facts = f"Samples: {view.effort}.<br>Settings: {', '.join(numbers)}."
     return _section("What it assumes", f"<ul>{sentences}</ul>{_note(facts)}")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from cpe_opt.sets import Limited, Path, PerGroup, Subset
 from cpe_opt.study import Result, Study
 from cpe_opt.study.answer import Rivals, Status
-from cpe_opt.study.wording import rival_prefix
+from cpe_opt.study.wording import effort, rival_prefix
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.errors import Error
 
@@ -83,6 +83,10 @@ class View:
     @property
     def estimate_title(self) -> str:
         return f"Estimate ({'higher' if self.settings.goal == 'max' else 'lower'} is better)"
+
+    @property
+    def effort(self) -> str:
+        return effort(self.result, self.result._answer.only_log)
 
     @property
     def threshold(self) -> float | None:

@@ -59,7 +59,8 @@ class Answer:
     rivals: Callable[[], Rivals]  # worked out when first asked for, since that can take a solve per arm
     working_range: Range | None
     paired: bool
-    from_log: bool  # the values come from a log, and none has been asked for since
+    has_log: bool  # the history is a log, whose items were shuffled
+    only_log: bool  # and no trial has been handed out since
     halted: bool
 
     @classmethod
@@ -79,6 +80,7 @@ class Answer:
             _compare_later(snapshot, estimates, face, chosen, max_loss),
             copy.deepcopy(algorithm.working_range()),
             algorithm.task.paired,
+            algorithm.task.logged is not None,
             algorithm.task.logged is not None and not (account.samples or account.pending),
             snapshot.halted,
         )

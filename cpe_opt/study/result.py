@@ -115,7 +115,7 @@ class Result(Account):
     @property
     def advice(self) -> str:
         """`more_needed()` for a verdict from a log. Other results do not stop to plan unless asked."""
-        return self.more_needed() if self._answer.from_log else ""
+        return self.more_needed() if self._answer.only_log else ""
 
     def rivals(self) -> pd.DataFrame:
         """A row for each arm's rival, the best other set that adds or drops that arm, closest first.

@@ -65,7 +65,9 @@ def _claim(account: Account, answer: Answer) -> str:
 
 def _why_not_further(account: Account, answer: Answer) -> str:
     reason = account.stop_reason
-    if answer.from_log and reason in (None, "exhausted"):
+    if answer.only_log and account.settings.noise is None:
+        return "nothing is stated about the noise"
+    if answer.only_log and reason in (None, "exhausted") and not account.checks:
         return "the log is too short"
     if reason == "exhausted" and account.settings.items is not None:
         return "the items ran out"
@@ -146,10 +148,10 @@ def assumptions(account: Account, answer: Answer) -> tuple[str, ...]:
         said.append(_noise_assumption(settings.noise, answer.paired))
     if account.sets.amounts is not None or account.sets.has_known:
         said.append("The known terms are exact. They count in totals and gaps, but not in an arm's estimate.")
-    if account.history_size and settings.items is None:
-        said.append("The history is in the order in which it was measured, and was not selected by value.")
-    if answer.from_log:
+    if answer.has_log:
         said.append("Neither the log's length nor the choice of its arms depended on its values.")
+    elif account.history_size and settings.items is None:
+        said.append("The history is in the order in which it was measured, and was not selected by value.")
     if account.missing:
         said.append("A missing cell counts as the worst case for each comparison, and not in the estimates.")
     if account.skipped:
@@ -168,11 +170,13 @@ def assumptions(account: Account, answer: Answer) -> tuple[str, ...]:
 
 
 def _sampling(account: Account, answer: Answer) -> Iterator[str]:
-    has_items = account.settings.items is not None
+    has_items = _has_items(account, answer)
     if answer.estimates.pool_sizes is not None:
         yield "The verdict is about these items, each scored once, and not about new items."
     elif has_items:
         yield "The items are independent draws from a population, and the verdict is about that population."
+    elif answer.has_log:
+        yield "The values are independent draws, in any order, and no arm's mean drifts over time."
     elif answer.paired:
         yield "Measurements on different seeds are independent, and no arm's mean drifts over time."
     else:
@@ -180,6 +184,10 @@ def _sampling(account: Account, answer: Answer) -> Iterator[str]:
     if answer.paired:
         unit = "item" if has_items else "seed"
         yield f"Arms are compared on the same {unit}s, and may depend on each other in any way within one."
+
+
+def _has_items(account: Account, answer: Answer) -> bool:
+    return account.settings.items is not None or (answer.has_log and answer.paired)
 
 
 def _noise_assumption(noise: Noise, paired: bool) -> str:
@@ -207,7 +215,7 @@ def summary(account: Account, answer: Answer, advice: str, with_rivals: bool) ->
         "Closest rivals": _closest_rivals(account, answer) if with_rivals else "",
         "Ties": ties(int(answer.rivals().tied.sum()), account.settings.tolerance),
         "To decide": advice,
-        "Samples": effort(account),
+        "Samples": effort(account, answer.only_log),
         "Assumes": " ".join(assumptions(account, answer)),
     }
     return [(heading, text) for heading, text in lines.items() if text]
@@ -257,8 +265,8 @@ def ties(count: int, tolerance: float) -> str:
 
 
 def more_needed(account: Account, answer: Answer, middle: float, low: float, high: float) -> str:
-    unit = "replicates" if answer.paired else "values of each arm in doubt"
-    unit = unit if account.settings.items is None else "items"
+    unit = "seeds" if answer.paired else "samples of each arm in doubt"
+    unit = "items" if _has_items(account, answer) else unit
     if math.isinf(middle):
         return (
             f"The leaders are too close to say how many more {unit} it would take; a larger tolerance helps."
@@ -268,7 +276,9 @@ def more_needed(account: Account, answer: Answer, middle: float, low: float, hig
     return f"About {_roughly(middle)} more {unit} would decide it{spread}."
 
 
-def effort(account: Account) -> str:
+def effort(account: Account, only_log: bool) -> str:
+    if only_log:
+        return f"{counted(account.history_size, 'value')} from the log"
     extras = [
         f", {counted(account.history_size, 'earlier observation')}" if account.history_size else "",
         f", cost {account.cost:,.10g}" if account.settings.price is not None else "",
