@@ -58,6 +58,15 @@ def test_threads_give_the_serial_rounds_and_every_value_is_kept(storage):
     assert (result.samples, result.pending) == (len(drawn), 0)
 
 
+@pytest.mark.parametrize("buffer", [np.zeros(1), [0.0]])
+def test_a_measure_may_return_the_same_buffer_each_time(buffer):
+    def measure(trial):
+        buffer[:] = coin(trial)
+        return buffer
+
+    assert explore(measure) == explore()
+
+
 def test_a_slow_trial_does_not_idle_the_other_workers():
     others = threading.Semaphore(0)
 

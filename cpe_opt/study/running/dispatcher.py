@@ -101,9 +101,9 @@ class Dispatcher:
             return self._lock(self.study.ask(most))
         return []
 
-    def begin(self, trial: Trial) -> None:
-        self._locks.mark(trial.id)
-        self.begun.add(trial.id)
+    def begin(self, id: int) -> None:
+        self._locks.mark(id)
+        self.begun.add(id)
 
     def _take_over_an_orphan(self) -> None:
         study, locks = self.study, self._locks
@@ -151,18 +151,19 @@ class Dispatcher:
         others_first = self.ready or self._orphans or time.monotonic() > self._next_look
         pairs = [(trial.id, value) for trial, value in measured]
         try:
-            with suppress(Stopped):
-                _, trials = self.study.exchange(pairs, 0 if self.stopping or others_first else free)
+            if trials := self.study.exchange(pairs, 0 if self.stopping or others_first else free)[1]:
                 self.ready += self._lock(trials)
+        except Stopped:
+            pass
         except TrialError as error:
             if len(measured) == 1 or isinstance(error, RefusedValueError):
-                self.refuse(*measured[0], error)
+                self._refuse(*measured[0], error)
             else:  # keep the values that are fine
                 for pair in measured:
                     self.tell([pair], 0)
-        self.settle(trial.id for trial, _ in measured)
+        self.settle([id for id, _ in pairs])
 
-    def refuse(self, trial: Trial, value: Any, error: Error) -> None:
+    def _refuse(self, trial: Trial, value: Any, error: Error) -> None:
         """The study raised on being told a value."""
         if isinstance(error, RefusedValueError):  # it has kept the value, and halted
             self.abort(error)
@@ -178,7 +179,6 @@ class Dispatcher:
                 self._fail(trial, str(error), "error")
             else:
                 self.abandon([trial.id], str(error))
-        self.settle([trial.id])
 
     def lose(self, trial: Trial, error: BaseException) -> None:
         """The executor raised this in place of an outcome."""

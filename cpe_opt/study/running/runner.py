@@ -11,7 +11,9 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from cpe_opt.study.interrupts import Interrupts
 from cpe_opt.study.result import Result
@@ -34,6 +36,8 @@ StudyOrMaker: TypeAlias = Runnable | Callable[[], Runnable]
 # The nine pauses between a trial's ten attempts outlast a rate limit that counts by the minute.
 _FIRST_PAUSE_SECONDS, _PAUSE_GROWTH = 0.01, 3
 _ASKED_AT_ONCE = 128  # in memory and without workers, where asking for one at a time would be the main cost
+_CAN_WAIT = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_, np.ndarray})
+_MOMENT_SECONDS = 0.001
 _POLL_SECONDS = 0.05
 _LAST_SOLVE_SECONDS = 0.25
 
@@ -141,22 +145,38 @@ class _Run:
     # One trial at a time, in this thread.
 
     def _run_inline(self) -> None:
-        trials = self._trials
+        trials, stored = self._trials, self._trials.study.path is not None
         while trials.goes_on():
-            if trials.refill(1 if trials.study.path else _ASKED_AT_ONCE):
-                self._measure_the_ready()
-            else:
+            if not trials.refill(1 if stored else _ASKED_AT_ONCE):
                 time.sleep(_POLL_SECONDS)  # another run holds what the round still needs
+                continue
+            measured: list[tuple[Trial, Any]] = []
+            try:
+                doubtful = self._measure_for_a_moment(measured, stored)
+            finally:
+                if measured:
+                    trials.tell(measured, free=int(stored))
+            if doubtful is not None:
+                trial, outcome = doubtful
+                if trials.has_value(trial, outcome, time.monotonic()):
+                    trials.tell([(trial, outcome.value)], free=0)
+                elif trials.ready and trials.goes_on():
+                    trials.ready.extendleft(trials.ask(1))  # its retry, before the rest fail too
+            self._show()
 
-    def _measure_the_ready(self) -> None:
+    def _measure_for_a_moment(self, measured: list[tuple[Trial, Any]], stored: bool) -> tuple[Trial, Outcome] | None:
+        """Quick trials are told together, or telling would be their main cost.
+
+        Returns the last one instead of adding it to `measured`, if it failed or ended after a stop.
+        """
         trials, interrupts, measure = self._trials, self.interrupts, self._options.measure
-        ready, tell, stored = trials.ready, trials.study.tell, trials.study.path is not None
-        children, told = children_ended(), []
+        ready, begin, clock = trials.ready, trials.begin if stored else trials.begun.add, time.monotonic
+        children, until = children_ended(), clock() + (0 if stored else _MOMENT_SECONDS)
         while ready and not interrupts.reason:
             trial = ready.popleft()
             if trial.attempt and not self._sleep_until(_end_of_pause(trial)):
                 break
-            trials.begin(trial)
+            begin(trial.id)
             interrupts.armed = True
             try:
                 value = measure(trial)
@@ -167,23 +187,13 @@ class _Run:
             if not interrupts.armed:  # `measure` swallowed the second Ctrl-C, so its value was cut short
                 break
             interrupts.armed = False
-            if stored or interrupts.reason or type(value) is Failure:
-                if trials.has_value(trial, Outcome(value, children_ended() != children), time.monotonic()):
-                    trials.tell([(trial, value)], free=1)
-                elif ready and trials.goes_on():
-                    ready.extendleft(trials.ask(1))  # its retry, before the rest fail too
+            if (kind := type(value)) is Failure or interrupts.reason:
+                return trial, Outcome(value, children_ended() != children)
+            # `measure` may fill the same array or list again, so only numbers and copies can wait.
+            measured.append((trial, value.copy() if kind is np.ndarray else value))
+            if kind not in _CAN_WAIT or clock() >= until:
                 break
-            try:  # the usual case, without the cost of `Dispatcher.tell`
-                tell(trial.id, value)
-            except Stopped:
-                pass
-            except Error as error:
-                trials.refuse(trial, value, error)
-                break
-            told.append(trial.id)
-            self._show()
-        trials.settle(told)
-        self._show()
+        return None
 
     def _sleep_until(self, moment: float) -> bool:
         while not self.interrupts.reason and (left := moment - time.monotonic()) > 0:
@@ -225,7 +235,7 @@ class _Run:
 
     def _submit(self, workers: Workers, trial: Trial) -> None:
         if not self._trials.stopping:
-            self._trials.begin(trial)
+            self._trials.begin(trial.id)
             try:
                 workers.submit(trial)
             except Exception as error:
