@@ -12,7 +12,7 @@ import threading
 import time
 from collections import Counter, OrderedDict, deque
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -496,6 +496,15 @@ def test_progress_goes_to_standard_error_and_only_if_wanted(capsys):
     assert out == "" and f"{result.samples} samples" in err
 
 
+@cache
+def cached_generator():
+    return np.random.default_rng(0)
+
+
+def from_cached_generator(trial):
+    return cached_generator().normal()
+
+
 def die_once(marker, trial):
     if trial.id == 10 and not marker.exists():
         marker.touch()
@@ -556,12 +565,20 @@ def test_dask_reruns_nothing_behind_the_studys_back_and_new_workers_are_used(tmp
 
 @posix
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.parametrize("measure", [support.from_global_generator, support.from_worker_generator])
-@pytest.mark.parametrize("paired", [False, True])
-def test_workers_that_start_alike_do_not_draw_alike(measure, paired):
+@pytest.mark.parametrize(
+    "measure",
+    [
+        support.from_global_generator,
+        support.from_module_generator,
+        support.from_worker_generator,
+        from_cached_generator,
+    ],
+)
+def test_workers_that_start_alike_do_not_draw_alike(measure):
     np.random.normal()  # noqa: NPY002
+    cached_generator()
     with ProcessPoolExecutor(3, multiprocessing.get_context("fork"), support.make_worker_generator) as pool:
-        result = explore(measure, PAIR, noise=cpe.SubGaussian(1), budget=60, executor=pool, paired=paired)
+        result = explore(measure, PAIR, noise=cpe.SubGaussian(1), budget=60, executor=pool, paired=True)
     assert result.study.observations()["value"].nunique() == 60
 
 

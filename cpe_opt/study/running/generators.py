@@ -7,17 +7,20 @@ copy of those in the user's modules. A study would certify one draw as if it wer
 from __future__ import annotations
 
 import contextlib
+import functools
+import gc
 import io
 import pickle
 import random
 import sys
 import sysconfig
-from types import FunctionType, ModuleType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
 
 _GENERATORS = np.random.BitGenerator | np.random.RandomState | np.random.SeedSequence | random.Random
+_SEALED = (type(functools.cache(id)), GeneratorType)  # they hold state that no pickle shows
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 _STANDARD = sysconfig.get_path("stdlib")
 
@@ -73,6 +76,8 @@ class _Finder(pickle.Pickler):
             self.dump([cell.cell_contents for cell in part.__closure__ or ()])
         elif isinstance(part, type):
             self.dump(_is_users(part.__module__) and [part.__bases__, dict(vars(part))])
+        elif isinstance(part, _SEALED):
+            self.dump(gc.get_referents(part))
         elif not isinstance(part, ModuleType):
             self.dump([type(part), attributes := getattr(part, "__dict__", None)])
             if not (attributes and _file_of(type(part).__module__).startswith(_INSTALLED)):

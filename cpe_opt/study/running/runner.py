@@ -164,7 +164,9 @@ class _Run:
                     trials.ready.extendleft(trials.ask(1))  # its retry, before the rest fail too
             self._show()
 
-    def _measure_for_a_moment(self, measured: list[tuple[Trial, Any]], stored: bool) -> tuple[Trial, Outcome] | None:
+    def _measure_for_a_moment(
+        self, measured: list[tuple[Trial, Any]], stored: bool
+    ) -> tuple[Trial, Outcome] | None:
         """Quick trials are told together, or telling would be their main cost.
 
         Returns the last one instead of adding it to `measured`, if it failed or ended after a stop.
