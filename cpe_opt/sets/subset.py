@@ -21,7 +21,8 @@ class Subset(DecisionSet):
     >>> rates = {"a": 0.95, "b": 0.5, "c": 0.99}
     >>> above = cpe.Subset(rates).plus(-0.8)
     >>> passes = lambda trial: trial.rng.random() < rates[trial.arm]
-    >>> sorted(cpe.explore(above, passes, goal="max", noise=cpe.Bounded(0, 1), delta=0.01, seed=0).best)
+    >>> settings = dict(noise=cpe.Bounded(0, 1), delta=0.01, tolerance=0.01, seed=0, progress=False)
+    >>> sorted(cpe.explore(above, passes, goal="max", **settings).best)
     ['a', 'c']
     """
 
