@@ -14,7 +14,7 @@ from cpe_opt.sets.labels import read_amounts
 from cpe_opt.sets.search import counts
 from cpe_opt.sets.search.decimals import forgiving, read_decimal
 from cpe_opt.sets.search.engine import Engine
-from cpe_opt.sets.search.faces import common_part, per_face
+from cpe_opt.sets.search.faces import level, levelled, per_face
 from cpe_opt.sets.search.knapsack import Knapsack
 from cpe_opt.sets.search.lagrangian import Priced
 from cpe_opt.sets.search.program import Program
@@ -22,7 +22,6 @@ from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, whole_fac
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.linear import LinearDescription, Rows, stack_rows
-from cpe_solvers.rounding import rounding_allowance
 from cpe_solvers.rows import widened
 
 # Faces with at most this many sets are counted exactly. The work grows with its square.
@@ -167,19 +166,19 @@ class SearchedSet(DecisionSet):
     _goal: str | None = None
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        return self._engine.maximize(weights - self._common_part(weights, fixed), fixed)
+        return self._engine.maximize(level(weights, fixed, self.common_size()), fixed)
 
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
-        return self._engine.search(weights - self._common_part(weights, fixed), fixed)
+        return self._engine.search(level(weights, fixed, self.common_size()), fixed)
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:
-        return self._engine.margins(weights - self._common_part(weights, fixed), fixed)
+        return self._engine.margins(level(weights, fixed, self.common_size()), fixed)
+
+    def screen(self, weights: Vector, fixed: Face, floor: float) -> Margins | None:
+        return self._engine.screen(*levelled(weights, fixed, self.common_size(), floor))
 
     def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
-        if part := self._common_part(weights, fixed):
-            floor -= part * ((self.common_size() or 0) - int(np.count_nonzero(fixed == IN)))
-            floor -= rounding_allowance(weights, fixed)
-        return self._engine.refute(weights - part, fixed, floor)
+        return self._engine.refute(*levelled(weights, fixed, self.common_size(), floor))
 
     def known(self, chosen: Mask) -> float:
         return self._engine.known(chosen)
@@ -202,9 +201,6 @@ class SearchedSet(DecisionSet):
         view = copy.copy(self)
         view._engine = engine
         return view
-
-    def _common_part(self, weights: Vector, fixed: Face) -> float:
-        return common_part(weights, fixed, self.common_size())
 
 
 class Limited(SearchedSet):

@@ -15,7 +15,7 @@ from cpe_opt.sets.base import DecisionSet
 from cpe_opt.sets.labels import check_size, read_arms
 from cpe_opt.sets.search import counts, probing
 from cpe_opt.sets.search.branching import Box, Relaxed, Search
-from cpe_opt.sets.search.faces import common_part, per_face
+from cpe_opt.sets.search.faces import level, levelled, per_face
 from cpe_opt.sets.search.groups import Grouping
 from cpe_opt.sets.search.pool import Pool
 from cpe_opt.sets.search.table import SetTable
@@ -28,7 +28,7 @@ from cpe_solvers.stopping import checkpoint
 MAX_ARMS = 20_000
 MOST_LISTED = 512
 # A quick view lists at most this many sets, and makes this many calls for challengers in each `margins`.
-QUICKLY_LISTED, PROBES = 32, 2
+QUICKLY_LISTED, PROBES = 32, 30
 # An answer is checked against this many earlier ones. It may trail them by this share of the largest weight.
 REMEMBERED, SLOPPINESS = 16, 1e-6
 
@@ -66,7 +66,7 @@ class OracleSet(DecisionSet):
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
         """The oracle knows no faces, so a fixed arm gets a weight that outweighs all open arms together."""
         is_open, inside = fixed == OPEN, fixed == IN
-        open_weights = np.where(is_open, weights - common_part(weights, fixed, self._size), 0.0)
+        open_weights = np.where(is_open, level(weights, fixed, self._size), 0.0)
         # A power of two loses nothing, and gives the oracle numbers near 1 in any unit.
         unit = math.ldexp(1.0, math.frexp(np.abs(open_weights).max())[1] - 1)
         open_weights /= unit
@@ -83,9 +83,13 @@ class OracleSet(DecisionSet):
             return table.margins(weights)
         if self._pool is None:
             return super().margins(weights, fixed)
-        search = _OracleSearch(self, weights - common_part(weights, fixed, self._size), fixed, self._pool)
-        search.run(1)
-        return search.margins(PROBES)
+        return _OracleSearch(self, level(weights, fixed, self._size), fixed, self._pool).steer(PROBES, 1)
+
+    def screen(self, weights: Vector, fixed: Face, floor: float) -> Margins | None:
+        if self._pool is None or self._table(fixed):
+            return self.margins(weights, fixed)
+        weights, fixed, floor = levelled(weights, fixed, self._size, floor)
+        return _OracleSearch(self, weights, fixed, self._pool).screen(floor, 1)
 
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         return super().list_sets(fixed, limit if self._pool is None else min(limit, QUICKLY_LISTED))
@@ -159,6 +163,7 @@ class _OracleSearch(Search):
     def __init__(self, family: OracleSet, weights: Vector, fixed: Face, pool: Pool) -> None:
         super().__init__(weights, fixed, Box(np.zeros(len(fixed)), np.ones(len(fixed))), pool)
         self._family = family
+        self.run(1)
 
     def relax(self, box: Box) -> Relaxed | None:
         if (best := self._family.search(self.weights, box.face())) is None:

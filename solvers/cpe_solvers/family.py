@@ -91,6 +91,10 @@ class Family(ABC):
 
         return Margins(best.chosen, best.excess, loss, differences)
 
+    def screen(self, weights: Vector, fixed: Face, floor: float) -> Margins | None:
+        """Like `margins`, for a caller that only asks which challengers have a total below `floor`."""
+        return self.margins(weights, fixed)
+
     def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
         """Like `search`, but works until it finds a total above `floor` or proves that there is none.
 

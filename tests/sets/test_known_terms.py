@@ -53,6 +53,10 @@ def check_views(sets, known, rng, sign=1, trials=5):
                     assert rival[arm] != margins.chosen[arm]
                     assert top - total(view, rival) <= margins.found_loss[arm] + DUST
         fresh = sets.for_goal(sign)
+        margins = fresh.screen(weights, fixed, totals.max() - 1.5)
+        rivals = np.where(members != margins.chosen, totals[:, None], -np.inf).max(axis=0)
+        assert (total(fresh, margins.chosen) - margins.loss >= rivals - DUST).all()
+        fresh = sets.for_goal(sign)
         proof = fresh.refute(weights, fixed, totals.max() + 0.01)
         assert totals.max() - DUST <= total(fresh, proof.chosen) + proof.excess <= totals.max() + 0.01
         assert total(fresh, fresh.refute(weights, fixed, totals.max() - 0.01).chosen) > totals.max() - 0.01
@@ -224,6 +228,10 @@ SAT_RULES = {
         [(*arc, on) for arc, on in zip(itertools.permutations(range(3), 2), x, strict=True)]
         + [(2, 2, m.new_bool_var(""))]
     ),
+    "subtours": lambda m, x, y: m.add_circuit(
+        [(0, 1, x[0]), (1, 0, ~x[1]), (2, 7, x[2]), (7, 2, x[3]), (1, 2, x[4]), (7, 0, x[5])]
+        + [(node, node, ~m.new_bool_var("")) for node in (0, 1, 2, 7)]
+    ),
     "routes": lambda m, x, y: m.add_multiple_circuit(
         [(*arc, on) for arc, on in zip(itertools.permutations(range(3), 2), x, strict=True)]
     ),
@@ -254,7 +262,7 @@ def test_every_kind_of_cp_sat_constraint(kind):
         cp_model.LinearExpr.weighted_sum(y, costs) + 9 * x[0] + 1
     )
     sets = rebuild(cpe.BinaryProgram.from_ortools(model, x).recipe())
-    assert (sets.linear() is not None) == (kind in ("linear", "enforced", "clauses"))
+    assert (sets.linear() is not None) == (kind in ("linear", "enforced", "clauses", "circuit", "subtours"))
     check_views(sets, known, np.random.default_rng(0), sign, 2)
     most = sorted(map(sum, known))[len(known) // 3]
     kept = {chosen: term for chosen, term in known.items() if sum(chosen) <= most}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, Self
@@ -50,9 +51,10 @@ class BinaryProgram(SearchedSet):
         goal: Literal["max", "min"] | None = None,
     ) -> None:
         self.arms = read_arms(arms)
-        self._model, rules = constraints if isinstance(constraints, SatModel) else None, None
+        self._model = constraints if isinstance(constraints, SatModel) else None
+        rules = lazy_cuts = None
         if self._model is not None:
-            constraints, auxiliary, known, goal, rules = self._model.as_program(self.arms)
+            constraints, auxiliary, known, goal, rules, lazy_cuts = self._model.as_program(self.arms)
         if not isinstance(auxiliary, Mapping | None):
             raise Error("auxiliary must be a mapping from name to (low, high, whole)")
         self._auxiliary = {name: read_variable(name, given) for name, given in (auxiliary or {}).items()}
@@ -63,7 +65,7 @@ class BinaryProgram(SearchedSet):
         self._costs = read_known(known, goal, self._auxiliary)
         self.has_known, self._goal = bool(self._costs), goal if self._costs else None
 
-        count, description = len(self.arms), self._description()
+        count, description = len(self.arms), replace(self._description(), lazy_cuts=lazy_cuts)
         program = Program(description, count, rules)
         crossed = (description.rows.low > description.rows.high).any()
         if crossed or program.without_known().search(np.zeros(count), whole_face(count)) is None:

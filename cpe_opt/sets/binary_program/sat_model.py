@@ -3,22 +3,38 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from functools import partial
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from cpe_opt.sets.binary_program.reading import Triple, Variable
 from cpe_opt.sets.labels import read_items
+from cpe_opt.sets.search.constraints import VIOLATION
 from cpe_opt.sets.search.sat import Rules
+from cpe_solvers.arrays import Integers, Vector
 from cpe_solvers.errors import Error
+from cpe_solvers.linear import Rows
+from cpe_solvers.rows import rows_at_least
 
 # Floating point holds whole numbers, and a few sums of them, exactly up to here.
 _EXACT = 2**50
 # Coefficients by variable, and a constant.
 _Sum = tuple[dict[int, int], int]
 _Goal = Literal["max", "min"]
+
+
+class Translation(NamedTuple):
+    """A model in the terms of `BinaryProgram`, and what those leave out."""
+
+    constraints: list[Triple]
+    auxiliary: dict[Hashable, Variable]
+    known: dict[Hashable, float]
+    goal: _Goal
+    rules: Rules | None
+    lazy_cuts: Callable[[Vector], Rows | None] | None
 
 
 @dataclass(frozen=True)
@@ -63,10 +79,7 @@ class SatModel:
             raise Error(f"CP-SAT refuses the model: {complaint:.300}")
         return [arm for arm, _ in pairs], cls(str(bare.proto), [variable.index for _, variable in pairs])
 
-    def as_program(
-        self, arms: Sequence[Hashable]
-    ) -> tuple[list[Triple], dict[Hashable, Variable], dict[Hashable, float], _Goal, Rules | None]:
-        """Constraints, auxiliary variables, known terms, their goal, and the rules that the rows omit."""
+    def as_program(self, arms: Sequence[Hashable]) -> Translation:
         from ortools.sat.python import cp_model
 
         proto = cp_model.CpModel().proto
@@ -92,8 +105,11 @@ class SatModel:
         }
         proto.clear_objective()
         proto.clear_floating_point_objective()
-        rules = None if rows.complete else Rules(str(proto), np.array(list(names)))
-        return constraints, auxiliary, known, goal, rules
+        variables = np.array(list(names))
+        rules = Rules(str(proto), variables, rows.complete) if rows.circuits or not rows.complete else None
+        circuits = [_Circuit(arcs, np.argsort(variables)) for arcs in rows.circuits]
+        cuts = partial(_subtour_cuts, circuits) if circuits else None
+        return Translation(constraints, auxiliary, known, goal, rules, cuts)
 
 
 def _objective(proto: Any) -> tuple[dict[int, float], _Goal]:
@@ -111,13 +127,14 @@ def _objective(proto: Any) -> tuple[dict[int, float], _Goal]:
 
 
 class _Linearisation:
-    """Rows that every solution meets. If `complete`, all whole points that meet them are solutions."""
+    """Rows that every solution meets. If `complete`, they rule out all else but subtours of `circuits`."""
 
     def __init__(self, proto: Any) -> None:
         self.domains: list[list[int]] = [list(variable.domain) for variable in proto.variables]
         if any(max(-domain[0], domain[-1]) > _EXACT for domain in self.domains):
             raise Error(f"a variable of the model ranges beyond ±{_EXACT:.1e}; give it a narrower domain")
         self.found: list[tuple[dict[int, int], int | None, int | None]] = []
+        self.circuits: list[Integers] = []  # each has three rows: tails, heads and literals
         self.complete = all(len(domain) == 2 for domain in self.domains)
         for constraint in proto.constraints:
             self._read(constraint)
@@ -137,19 +154,20 @@ class _Linearisation:
             self._add(_count(constraint.at_most_one.literals), None, 1, conditions)
         elif constraint.has_exactly_one():
             self._add(_count(constraint.exactly_one.literals), 1, 1, conditions)
+        elif constraint.has_circuit() and not conditions and len(constraint.circuit.literals):
+            self._add_circuit(constraint.circuit)
         else:
             self.complete = False
-            if constraint.has_circuit():
-                self._add_degrees(constraint.circuit, conditions)
 
-    def _add_degrees(self, circuit: Any, conditions: list[int]) -> None:
+    def _add_circuit(self, circuit: Any) -> None:
         """Each node is entered once and left once, if only by a loop."""
+        self.circuits.append(np.array([list(circuit.tails), list(circuit.heads), list(circuit.literals)]))
         for ends in circuit.tails, circuit.heads:
-            arcs = defaultdict(list)
+            arcs: dict[int, list[int]] = {node: [] for node in [*circuit.tails, *circuit.heads]}
             for node, literal in zip(ends, circuit.literals, strict=True):
                 arcs[node].append(literal)
             for literals in arcs.values():
-                self._add(_count(literals), 1, 1, conditions)
+                self._add(_count(literals), 1, 1, [])
 
     def _add(self, total: _Sum, low: int | None, high: int | None, conditions: list[int]) -> None:
         """Each condition that fails moves a side as far as the sum can go."""
@@ -171,6 +189,42 @@ class _Linearisation:
                 moved = {i: terms.get(i, 0) + (side - reach) * failing.get(i, 0) for i in terms | failing}
                 bound = side - constant - (side - reach) * offset
                 self.found.append((moved, bound, None) if side > reach else (moved, None, bound))
+
+
+class _Circuit:
+    """The arcs of one circuit constraint. A node with a loop that is taken stays out of the circuit."""
+
+    def __init__(self, arcs: Integers, column_of: Integers) -> None:
+        self._tail, self._head = np.unique(arcs[:2], return_inverse=True)[1].reshape(2, -1)
+        self._negated, self._column = arcs[2] < 0, column_of[np.maximum(arcs[2], ~arcs[2])]
+
+    def cuts(self, point: Vector) -> Iterator[tuple[Vector, float]]:
+        """Rows with their least totals. A circuit leaves each group that has some of its nodes, not all."""
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import connected_components
+
+        tail, head, nodes = self._tail, self._head, self._tail.max() + 1
+        flow = np.where(self._negated, 1 - point[self._column], point[self._column])
+        loop, used = tail == head, flow > VIOLATION
+        skipped = np.bincount(tail, flow * loop, nodes)
+        count, group = connected_components(
+            csr_array((flow[used], (tail[used], head[used])), shape=(nodes, nodes))
+        )
+        for name in range(count if count > 1 else 0):
+            inside = group == name
+            witnesses = [np.where(side, skipped, np.inf).argmin() for side in (inside, ~inside)]
+            terms = (inside[tail] & ~inside[head]) | (loop & np.isin(tail, witnesses))
+            if flow @ terms < 1 - VIOLATION:
+                signs = np.where(self._negated, -1.0, 1.0)
+                yield (
+                    np.bincount(self._column, terms * signs, len(point)).astype(float),
+                    1.0 - (terms & self._negated).sum(),
+                )
+
+
+def _subtour_cuts(circuits: list[_Circuit], point: Vector) -> Rows | None:
+    cuts = [cut for circuit in circuits for cut in circuit.cuts(point)]
+    return rows_at_least(*map(np.array, zip(*cuts, strict=True))) if cuts else None
 
 
 def _weighted(variables: Iterable[int], values: Iterable[int]) -> _Sum:

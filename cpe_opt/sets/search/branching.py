@@ -24,6 +24,8 @@ from cpe_solvers.stopping import checkpoint
 
 # Nodes for all the arms of one call of `margins`, and for finding any set at all.
 PROBING_NODES, FEASIBILITY_NODES = 100, 20_000
+# The fruitless searches that end a call of `steer` and of `screen`, and the share of a loss that is fruit.
+STEERING_FAILURES, SCREENING_FAILURES, MUCH_BETTER = 5, 2, 0.8
 # A box that can gain no more than this share of the weights is left closed, and counts towards the excess.
 NEGLIGIBLE = 1e-12
 # The share of the weights that a MIP solver's tolerances may leave in doubt.
@@ -156,19 +158,62 @@ class Search(ABC):
         # This is under half the rounding allowance.
         return Optimum(chosen, excess if excess > 16 * EPSILON * np.abs(self.weights).sum() else 0.0)
 
-    def margins(self, nodes: int | None = None, dive: int = 1) -> Margins | None:
-        """Bounds from the top relaxation, tightened by a short search with each arm flipped in turn.
+    def margins(self) -> Margins | None:
+        """Bounds from the top relaxation, tightened by a short search with each arm flipped in turn."""
+        if (best := self.optimum()) is None:
+            return None
+        arms, found, reach = self._doubtful(best.chosen)
+        # Arms about which the relaxation says nothing go first, and are always given a node.
+        nodes = max(PROBING_NODES, int((reach[arms] >= self.total).sum()))
+        for place, arm in enumerate(arms.tolist()):
+            if nodes > 0 and reach[arm] > found[arm] + self.negligible:
+                nodes -= self._probe(
+                    best.chosen, arm, found, max(nodes // (len(arms) - place), 1), found[arm]
+                )
+        return self._margins(best)
 
-        Given `nodes`, the search gets to some arms only, with `dive` nodes each, and to others next time.
+    def steer(self, nodes: int, dive: int) -> Margins | None:
+        """Margins from the pool, after dives for some arms' challengers. Other arms get their turn later.
+
+        The dives stop after `nodes`, or after a few that find no much better challenger.
         """
         if (best := self.optimum()) is None:
             return None
-        self.pool.clock += 1
-        bounds = self.bounds_by_arm.copy()
-        self._probe(best.chosen, bounds, nodes, dive)
+        pool, failures = self.pool, 0
+        pool.clock += 1
+        arms, found, reach = self._doubtful(best.chosen)
+        waited = (pool.clock - pool.probed[arms]) * np.where(found[arms] == -np.inf, 4, 1)
+        for arm in arms[np.argsort(-waited / (np.arange(len(arms)) + 8), kind="stable")].tolist():
+            if nodes <= 0 or failures == STEERING_FAILURES:
+                break
+            if reach[arm] > found[arm] + self.negligible:
+                before, pool.probed[arm] = self.total - found[arm], pool.clock
+                nodes -= self._probe(best.chosen, arm, found, dive, found[arm], depth_first=True)
+                failures += not self.total - found[arm] < MUCH_BETTER * before
+        return self._margins(best)
+
+    def screen(self, floor: float, nodes: int) -> Margins | None:
+        """Margins, after up to `nodes` for each arm whose challenger seems to be below the floor.
+
+        A run settles an arm once, so only failures add up. The surest go first, and a few failures end it.
+        """
+        if (best := self.optimum()) is None:
+            return None
+        chosen, cutoff, failures = best.chosen, self.cutoff(floor), 0
+        arms, found, reach = self._doubtful(chosen)
+        arms = arms[(found[arms] < cutoff) & (reach[arms] >= cutoff)]
+        for arm in arms[np.lexsort((found[arms], reach[arms]))].tolist():
+            if failures == SCREENING_FAILURES:
+                break
+            if found[arm] < cutoff:
+                self._probe(chosen, arm, found, nodes, cutoff)
+                failures += self.bounds_by_arm[int(not chosen[arm]), arm] >= floor
+        return self._margins(best)
+
+    def _margins(self, best: Optimum) -> Margins:
         best = self.optimum() or best
         chosen, total = best.chosen, self.total - self.known + self.stated_known()
-        reach = np.minimum(np.where(chosen, *bounds), total + best.excess)
+        reach = np.minimum(np.where(chosen, *self.bounds_by_arm), total + best.excess)
         loss = np.where(self.fixed == OPEN, total - reach, np.inf)
         pooled, differs, rival = self.pool.challengers(self.weights, self.fixed, chosen)
         gains, partner = self.moves()
@@ -192,34 +237,28 @@ class Search(ABC):
     @cached_property
     def bounds_by_arm(self) -> Vector:
         if self.root is not None and self.root.bounds_by_arm is not None:
-            return self.root.bounds_by_arm()
+            return self.root.bounds_by_arm().copy()
         return np.full((2, len(self.weights)), -np.inf if self.root is None else self.root.bound)
 
-    def _probe(self, chosen: Mask, bounds: Vector, nodes: int | None, dive: int) -> None:
-        """Search for challengers, and lower `bounds` by what that proves."""
-        pool = self.pool
-        found = np.maximum(
-            pool.challengers(self.weights, self.fixed, chosen)[0], self.total + self.moves()[0]
-        )
-        reach = np.minimum(np.where(chosen, *bounds), self.ceiling)
+    def _doubtful(self, chosen: Mask) -> tuple[Integers, Vector, Vector]:
+        """The arms whose challengers may be better than those found, most hopeful first; and both totals."""
+        pooled = self.pool.challengers(self.weights, self.fixed, chosen)[0]
+        found = np.maximum(pooled, self.total + self.moves()[0])
+        reach = np.minimum(np.where(chosen, *self.bounds_by_arm), self.ceiling)
         arms = np.flatnonzero((self.fixed == OPEN) & (reach > found + self.negligible))
-        arms = arms[np.argsort(-reach[arms], kind="stable")]
-        if nodes is None:  # arms about which the relaxation says nothing are always given a node
-            nodes = max(PROBING_NODES, int((reach[arms] >= self.total).sum()))
-        else:
-            waited = (pool.clock - pool.probed[arms]) * np.where(found[arms] == -np.inf, 4, 1)
-            arms = arms[np.argsort(-waited / (np.arange(len(arms)) + 8), kind="stable")]
-        for place, arm in enumerate(arms.tolist()):
-            if nodes <= 0:
-                break
-            if reach[arm] <= found[arm] + self.negligible:
-                continue
-            self._met.clear()
-            side, share = int(not chosen[arm]), max(nodes // (len(arms) - place), dive)
-            ceiling, used = self._explore(self.box.fix(arm, side), share, found[arm], depth_first=dive > 1)
-            bounds[side, arm], pool.probed[arm], nodes = min(reach[arm], ceiling), pool.clock, nodes - used
-            for other, total in self._met:
-                found[(other != chosen) & (total > found)] = total
+        return arms[np.argsort(-reach[arms], kind="stable")], found, reach
+
+    def _probe(
+        self, chosen: Mask, arm: int, found: Vector, nodes: int, floor: float, *, depth_first: bool = False
+    ) -> int:
+        """Search with one arm flipped. Lower its bound, raise `found`, and return the nodes used."""
+        self._met.clear()
+        side = int(not chosen[arm])
+        ceiling, used = self._explore(self.box.fix(arm, side), nodes, floor, depth_first=depth_first)
+        self.bounds_by_arm[side, arm] = min(self.bounds_by_arm[side, arm], ceiling)
+        for other, total in self._met:
+            found[(other != chosen) & (total > found)] = total
+        return used
 
     def _explore(self, top: Box, nodes: int, floor: float, *, depth_first: bool = False) -> tuple[float, int]:
         """A bound, at least `floor`, on the totals in a box, and the nodes that it took."""

@@ -6,7 +6,10 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 
-from cpe_solvers.arrays import OPEN, Face, Vector
+import numpy as np
+
+from cpe_solvers.arrays import IN, OPEN, Face, Vector
+from cpe_solvers.rounding import relative_error
 
 Owner = TypeVar("Owner")
 Value = TypeVar("Value")
@@ -33,8 +36,17 @@ def per_face(method: Callable[[Owner, Face], Value]) -> Callable[[Owner, Face], 
     return remembering
 
 
-def common_part(weights: Vector, fixed: Face, common_size: int | None) -> float:
-    """Where all sets have one size, what can be taken off every weight. It would only cost precision."""
+def level(weights: Vector, fixed: Face, common_size: int | None) -> Vector:
+    """Where all sets have one size, the weights less their common part, which would only cost precision."""
+    return levelled(weights, fixed, common_size, 0.0)[0]
+
+
+def levelled(
+    weights: Vector, fixed: Face, common_size: int | None, floor: float
+) -> tuple[Vector, Face, float]:
+    """The same, with the face and with a floor on totals that is moved to match, and rounded down."""
     if common_size is None or not len(open_weights := weights[fixed == OPEN]):
-        return 0.0
-    return float(min(max(0.0, open_weights.min()), open_weights.max()))
+        return weights, fixed, floor
+    part = float(min(max(0.0, open_weights.min()), open_weights.max()))
+    taken = part * (common_size - int(np.count_nonzero(fixed == IN)))
+    return weights - part, fixed, floor - taken - relative_error(common_size) * abs(taken)

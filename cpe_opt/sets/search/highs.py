@@ -46,9 +46,8 @@ class LinearProgram:
         width = rows.matrix.shape[1]
         self._columns, self._size = np.arange(width, dtype=np.int32), rows.matrix.nnz
         self._objective, self._scale = np.zeros(width), 1.0
-        self._highs = _load(
-            rows, self._objective, Box(np.zeros(width), np.ones(width)), np.zeros(width, bool)
-        )
+        self._box = Box(np.zeros(width), np.ones(width))
+        self._highs = _load(rows, self._objective, self._box, np.zeros(width, bool))
         _set(self._highs, simplex_strategy=0, simplex_iteration_limit=10_000 + 20 * sum(rows.matrix.shape))
 
     def add(self, rows: Rows) -> None:
@@ -64,7 +63,9 @@ class LinearProgram:
         if objective is not self._objective:
             self._objective, self._scale = objective, _scale(objective)
             highs.changeColsCost(len(columns), columns, -objective * self._scale)
-        highs.changeColsBounds(len(columns), columns, box.low, box.high)
+        changed = columns[(box.low != self._box.low) | (box.high != self._box.high)]
+        highs.changeColsBounds(len(changed), changed, box.low[changed], box.high[changed])
+        self._box = box
         if self._size < _SMALL:
             checkpoint()
             highs.run()

@@ -31,12 +31,17 @@ MOST_LISTED = 4_096
 # Our own nodes before a solver is asked. For each unit of effort, then: our own nodes where no solver
 # serves, HiGHS's nodes times the size of the program, and CP-SAT's deterministic seconds.
 FIRST_NODES, OWN_NODES, HIGHS_WORK, SAT_SECONDS = 40, 500, 3e6, 0.5
-# The effort of `refute` and `maximize`.
-PROOF = 20
-# A quick view's nodes for the best set, for challengers, and for each of those.
-QUICK_NODES, QUICK_PROBING, DIVE = 4, 8, 8
+# The effort of `refute` and `maximize`, and of a solver that looks for one arm's challenger.
+PROOF, PROBE = 20, 0.1
+# A quick view's nodes: for `search`, for the best set of `margins`, for its challengers and for each of
+# those, and for each arm of `screen`.
+QUICK_NODES, LEADER_NODES, STEERING_NODES, DIVE, SCREENING_NODES = 4, 12, 150, 8, 6
 # While its own nodes leave an excess, a quick view asks a solver once in this many calls of `margins`.
-SOLVE_EVERY = 16
+SOLVE_EVERY = 6
+# The most solves for challengers in one call, where our own nodes cannot find sets.
+STEERING_SOLVES = 8
+# Listing seldom succeeds on a face with more open arms, so a quick view does not try.
+MOST_LISTED_ARMS = 48
 # HiGHS is believed where a row's coefficients are at most this far apart, and bounds are at most these:
 # for whole columns, and for other columns and rows.
 _EVEN, _LARGEST_WHOLE, _LARGEST = 1e6, 1e6, 1e10
@@ -54,8 +59,8 @@ class _Memory:
     pool: Pool
     relaxation: Relaxation
     moves: dict[bytes, Moves] = field(default_factory=dict)
-    cut_tries: int = 10
-    hard: bool = False  # our own nodes have failed to close a tree
+    failures: int = 0  # how often in a row our own nodes have failed to close a tree
+    effort: int = PROOF  # it falls with each proof that fails, so that a run never hangs
     solved_at: float = -math.inf  # the pool's clock when a solver was last asked
     too_many: float = math.inf  # open arms of the last face whose sets could not be listed
 
@@ -73,8 +78,9 @@ class Program(Engine):
         self.box = Box(description.low, description.high)
         ends = np.abs([description.low, description.high])
         self.implied = self.box if np.isfinite(ends).all() else self._propagation.narrow(self.box)
-        # Its rows alone say which points are sets; and those points are whole, in a finite box.
+        # Closed: the rows alone say which points are sets. Plain: those are also whole, in a finite box.
         self.is_closed = description.lazy_cuts is None and rules is None
+        self.is_opaque = rules is not None and not rules.redundant  # only CP-SAT knows a set when it sees one
         self.is_plain = self.is_closed and not description.continuous and bool(np.isfinite(ends).all())
         self.is_even = _is_even(self.rows, ends, self.whole)
         self._magnitudes = abs(self.rows.matrix)
@@ -115,7 +121,7 @@ class Program(Engine):
         if not search.finished and (table := self._table(fixed)):
             return self._restated(table, table.search(weights))
         if self._quick:
-            search.glance()
+            search.glance(QUICK_NODES)
         else:
             search.solve(1)
         return search.optimum()
@@ -125,7 +131,9 @@ class Program(Engine):
             return self._restated(table, table.search(weights))
         search = self._start(weights, fixed, start)
         if not search.decides(floor):
-            search.solve(PROOF, floor)
+            memory = search.memory
+            search.solve(memory.effort, floor)
+            memory.effort = PROOF if search.decides(floor) else max(memory.effort // 3, 1)
         return search.optimum()
 
     def margins(self, weights: Vector, fixed: Face, start: Mask | None = None) -> Margins | None:
@@ -135,10 +143,15 @@ class Program(Engine):
         if not self._quick:
             search.solve(1)
             return search.margins()
-        search.glance()
+        search.glance(LEADER_NODES)
         if search.pool.clock >= search.memory.solved_at + SOLVE_EVERY:
             search.solve(1)
-        return search.margins(1, 1) if self.rules else search.margins(QUICK_PROBING, DIVE)
+        return search.steer(STEERING_SOLVES, 1) if self.is_opaque else search.steer(STEERING_NODES, DIVE)
+
+    def screen(self, weights: Vector, fixed: Face, floor: float) -> Margins | None:
+        if not self._quick or self._table(fixed):
+            return self.margins(weights, fixed)
+        return self._start(weights, fixed).screen(floor, SCREENING_NODES)
 
     def known(self, chosen: Mask) -> float:
         return self.state_known(chosen) if self.has_known else 0.0
@@ -160,18 +173,18 @@ class Program(Engine):
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         """None if the sets are too many, or not quickly listed."""
         if self.is_plain:
-            table = (
-                self._table(fixed) if limit <= MOST_LISTED else list_solutions(self.description, fixed, limit)
-            )
+            table = list_solutions(self.description, fixed, limit)
             return table.sets.copy() if table and len(table.sets) <= limit else None
+        if self.description.lazy_cuts and self.rules is None:  # the family that gave the cuts lists faster
+            return None
         # Each set costs two solves.
-        if self.description.lazy_cuts or (self._quick and np.count_nonzero(fixed == OPEN) > _FEW_ARMS):
+        if self._quick and np.count_nonzero(fixed == OPEN) > _FEW_ARMS:
             return None
         return Engine.list_sets(self._for_listing, fixed, limit)
 
     def linear(self) -> LinearDescription | None:
         bounded = np.isfinite([self.description.low, self.description.high]).all()
-        return self.description if bounded and self.rules is None else None
+        return self.description if bounded and not self.is_opaque else None
 
     def common_size(self) -> int | None:
         return self._common_size
@@ -215,6 +228,8 @@ class Program(Engine):
 
     def _fresh_memory(self) -> _Memory:
         relaxation = Relaxation(self.rows, self.implied, len(self.arms), self.description.lazy_cuts)
+        if len(self.whole) > len(self.arms) and self.is_even and self.is_closed:
+            relaxation.cut_conflicts(self.box, self.whole)
         return _Memory(Pool(len(self.arms), len(self.whole)), relaxation)
 
     @cached_property
@@ -235,7 +250,7 @@ class Program(Engine):
     def _table(self, fixed: Face) -> SetTable | None:
         memory, open_arms = self._memory, int(np.count_nonzero(fixed == OPEN))
         # A failed listing costs several searches, so a run tries again only when its face has shrunk.
-        if not self.is_plain or (memory and 0.8 * memory.too_many < open_arms <= memory.too_many):
+        if not self.is_plain or (memory and open_arms > min(0.8 * memory.too_many, MOST_LISTED_ARMS)):
             return None
         table = list_solutions(self.description, fixed, MOST_LISTED)
         if table is None and memory:
@@ -257,23 +272,24 @@ class _ProgramSearch(Search):
     def unbounded(self) -> bool:
         return self.memory.relaxation.unbounded
 
-    def glance(self) -> None:
-        if self._program.rules is None:
-            self.run(QUICK_NODES)
+    def glance(self, nodes: int) -> None:
+        if not self._program.is_opaque:
+            self.run(nodes)
             self.climb()
 
     def solve(self, effort: int, floor: float = -math.inf) -> None:
         program, memory = self._program, self.memory
         if program.rules is not None or (program.is_closed and (program.is_even or program.is_plain)):
-            if program.rules is None and not memory.hard:
+            if not program.is_opaque and memory.failures < 3:
                 self.run(FIRST_NODES, floor)
+                memory.failures = 0 if self.finished or self.ceiling <= floor else memory.failures + 1
             if self.finished or self.ceiling <= floor:
                 return
-            memory.hard, memory.solved_at = True, self.pool.clock
+            memory.solved_at = self.pool.clock
             ceiling, is_borne_out = self._ask_solver(self.box, effort, max(self.cutoff(floor), self.total))
             self.ceiling = min(self.ceiling, ceiling)
             self.pool.remember(self.weights, self.fixed, self.ceiling)
-            if is_borne_out or program.rules is not None:
+            if is_borne_out or program.is_opaque:
                 return
         memory.solved_at = self.pool.clock
         self.run(effort * OWN_NODES, floor)
@@ -317,13 +333,13 @@ class _ProgramSearch(Search):
 
     def relax(self, box: Box) -> Relaxed | None:
         program, arms = self._program, len(self.weights)
-        if (solved := self._solve_lp(box)) is None:
+        if (solved := self.memory.relaxation.solve(self._objective, box)) is None:
             return None
         bound, by_column, best = solved
-        if program.rules is not None:  # only their own solver knows a set when it sees one
+        if program.is_opaque:
             if box is not self.box:
                 self._met.clear()
-                bound = min(bound, self._ask_solver(box, 1, -math.inf)[0])
+                bound = min(bound, self._ask_solver(box, PROBE, -math.inf)[0])
             found = max((total for _, total in self._met), default=-math.inf)
             return Relaxed(bound, found, (), lambda: by_column[:, :arms])
 
@@ -347,24 +363,6 @@ class _ProgramSearch(Search):
         parts = box.split(column, point[column]) if free.any() else ()
         return Relaxed(bound, found, parts, lambda: by_column[:, :arms])
 
-    def _solve_lp(self, box: Box) -> tuple[float, Vector, Vector | None] | None:
-        """With cuts for conflicts, for as long as the search for them pays."""
-        program, memory = self._program, self.memory
-        solved = memory.relaxation.solve(self._objective, box)
-        while len(program.whole) > len(self.weights) and memory.cut_tries > 0 and program.is_even:
-            if solved is None or (point := solved[2]) is None:
-                break
-            if not ((point > 0.6) & (point < 1 - 1e-6) & program.whole).any():
-                break
-            memory.cut_tries -= 1
-            if not memory.relaxation.cut_conflict(self._objective, point, program.box, program.whole):
-                break
-            memory.cut_tries += 5 * (
-                len(memory.relaxation.rows.low) < len(program.rows.low) + len(self.weights)
-            )
-            solved = memory.relaxation.solve(self._objective, box)
-        return solved
-
     def _accept(self, point: Vector) -> float:
         """Offer a point, whose whole columns are whole, if it is feasible."""
         program = self._program
@@ -376,7 +374,7 @@ class _ProgramSearch(Search):
     def _offer(self, point: Vector) -> float:
         return self.offer(point, 0.0 if self._costs is None else float(self._costs @ point))
 
-    def _ask_solver(self, box: Box, effort: int, cutoff: float) -> tuple[float, bool]:
+    def _ask_solver(self, box: Box, effort: float, cutoff: float) -> tuple[float, bool]:
         """A ceiling, and whether all the points that came with it were feasible."""
         program, hint = self._program, self.best
         if program.rules is None and program.is_even:

@@ -21,7 +21,8 @@ from cpe_solvers.linear import Rows, stack_rows
 from cpe_solvers.rounding import EPSILON, relative_error
 
 CUT_ROUNDS = 50
-_NEARLY = 0.6
+# A column above this is nearly taken. The search for conflicts gets a few tries, and more for each cut.
+_NEARLY, _FIRST_TRIES, _TRIES_PER_CUT = 0.6, 10, 5
 # What a column may add to a bound through its implied ends, as a share of the largest weight.
 # Past this, its price is made exactly zero.
 _SPILL = 1e-9
@@ -41,6 +42,17 @@ class Relaxation:
         # Callers allow for the rounding in the sums of the arms' weights, but not in those of known terms.
         self._known_error = relative_error(len(implied.low)) * (np.arange(len(implied.low)) >= arm_count)
         self._use(rows)
+        self._box, self._binary = implied, np.zeros(len(implied.low), bool)
+        self._tries = self._room = 0
+
+    def cut_conflicts(self, box: Box, whole: Mask) -> None:
+        """From now on, look for combinatorial Benders cuts, for as long as that pays. They hold on `box`.
+
+        Each says that some 0/1 columns cannot all be 1. That repairs what big-M rows allow, such as a tour's
+        short cycles, which would keep the LP far from every set.
+        """
+        self._box, self._binary = box, whole & (box.low == 0) & (box.high == 1)
+        self._tries, self._room = _FIRST_TRIES, int(self._binary.sum())
 
     def solve(self, objective: Vector, box: Box) -> tuple[float, Vector, Vector | None] | None:
         """A bound; the same with each column at its low and at its high end; and the best point, if found.
@@ -49,7 +61,11 @@ class Relaxation:
         """
         solved = self._solver.solve(objective, box)
         for _ in range(CUT_ROUNDS):
-            if not self._separate or solved is None or not (cuts := self._separate(solved[0])):
+            if solved is None:
+                break
+            if not (
+                cuts := self._separate(solved[0]) if self._separate else self._conflict(objective, solved[0])
+            ):
                 break
             self._add(cuts)
             solved = self._solver.solve(objective, box)
@@ -82,31 +98,6 @@ class Relaxation:
         value = float(duals @ sides + 4 * EPSILON * (sizes @ np.abs(sides)) + best.sum())
         return value, value - (best - terms)
 
-    def cut_conflict(self, objective: Vector, point: Vector, box: Box, whole: Mask) -> bool:
-        """Cut off an LP's point if the 0/1 columns that it nearly takes cannot all be taken. Say if so.
-
-        This is a combinatorial Benders cut. It holds on all of `box`, and repairs what big-M rows allow,
-        such as a tour's short cycles.
-        """
-        taken = np.flatnonzero(whole & (box.low == 0) & (box.high == 1) & (point > _NEARLY))
-        if (
-            self._solver.solve(objective, box.fix(taken, 1)) is not None
-            or (ray := self._solver.ray()) is None
-        ):
-            return False
-        value, by_column = self.bound(np.zeros(len(point)), box, ray)
-        if not np.isfinite(value):
-            return False
-        # Taking a column lowers the bound on the objective 0. The fewest that take it below 0 conflict.
-        drops = value - by_column[1, taken]
-        order = np.argsort(-drops, kind="stable")
-        enough = np.cumsum(drops[order]) * (1 - 1e-9) > value + 1e-9 * np.abs(ray).sum()
-        conflict = taken[order[: enough.argmax() + 1]] if enough.any() else taken[:0]
-        if not len(conflict) or (1 - point[conflict]).sum() > 1 - VIOLATION:
-            return False
-        self._add(sums(np.zeros_like(conflict), conflict, len(point), -np.inf, [len(conflict) - 1]))
-        return True
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_solver"}
 
@@ -123,6 +114,27 @@ class Relaxation:
         small = rows.matrix.shape[0] * rows.matrix.shape[1] < _DENSE
         self._transposed = self._by_column.toarray() if small else self._by_column
         self._magnitudes = abs(self._transposed)
+
+    def _conflict(self, objective: Vector, point: Vector) -> Rows | None:
+        """A row that cuts off an LP's point, if the 0/1 columns that it nearly takes cannot all be taken."""
+        if min(self._tries, self._room) <= 0:
+            return None
+        taken = np.flatnonzero(self._binary & (point > _NEARLY))
+        if not (point[taken] < 1 - VIOLATION).any():
+            return None
+        self._tries -= 1
+        if self._solver.solve(objective, self._box.fix(taken, 1)) or (ray := self._solver.ray()) is None:
+            return None
+        value, by_column = self.bound(np.zeros(len(point)), self._box, ray)
+        # Taking a column lowers the bound on the objective 0. The fewest that take it below 0 conflict.
+        drops = value - by_column[1, taken]
+        order = np.argsort(-drops, kind="stable")
+        enough = np.cumsum(drops[order]) * (1 - _SPILL) > value + _SPILL * np.abs(ray).sum()
+        conflict = taken[order[: enough.argmax() + 1]]
+        if not enough.any() or (1 - point[conflict]).sum() > 1 - VIOLATION:
+            return None
+        self._tries, self._room = self._tries + _TRIES_PER_CUT, self._room - 1
+        return sums(np.zeros_like(conflict), conflict, len(point), -np.inf, [len(conflict) - 1])
 
     def _is_empty(self, box: Box) -> bool:
         """Whether some duals bound the objective 0 below itself."""

@@ -26,6 +26,8 @@ class Rules:
 
     text: str
     variables: Integers
+    # The program's rows and lazy cuts say it all, so the model is only a quicker way to a proof.
+    redundant: bool
 
 
 def solve_sat(
