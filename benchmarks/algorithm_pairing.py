@@ -1,6 +1,7 @@
 """Errors on a budget when arms share replicates: `challenger` paired and not, and successive rejects."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,9 @@ import pandas as pd
 import cpe_opt as cpe
 from benchmarks import replicates
 from benchmarks.algorithm_samples import PAGE
-from benchmarks.harness import markdown_table
+from benchmarks.harness import Benchmark, command_line, markdown_table
 
-RUNS, AIM = 200, 0.2
+RUNS, AIM = 100, 0.2
 
 
 def synchronised_rejects(table, budget, seed):
@@ -50,8 +51,8 @@ def error(bench, name, table, method, budget, seeds):
     return bench.run(key, job)["error"]
 
 
-def run(bench):
-    runs, data, rows = 4 if bench.quick else RUNS, getattr(bench.options, "data", None), []
+def run(bench, data):
+    runs, rows = 4 if bench.quick else RUNS, []
     builders = replicates.SIMULATED | (replicates.recorded(data) if data else {})
     for name in list(builders)[: 1 if bench.quick else None]:
         if (table := builders[name]()).pool:
@@ -69,3 +70,15 @@ def run(bench):
         print(rows[-1], flush=True)
     table = markdown_table(pd.DataFrame(rows), dict.fromkeys(METHODS, ".1%"))
     bench.publish(PAGE, "pairing", f"{table}\n\nEach rate is from {runs} runs.")
+
+
+def main(arguments=None):
+    parser = command_line(__doc__)
+    parser.add_argument("--data", type=Path, help="a folder of recorded tables, to add those problems")
+    options = parser.parse_args(arguments)
+    run(bench := Benchmark("algorithm_pairing", options), options.data)
+    return bench
+
+
+if __name__ == "__main__":
+    main()

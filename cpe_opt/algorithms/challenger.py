@@ -50,7 +50,7 @@ class Challenger(Algorithm):
         self._counts = np.zeros(len(self.fixed), dtype=np.int64)  # unlike the tally's, with missing values
         if np.isinf(Allowance.left_by(task, self._counts).room).all():
             raise Error("algorithm 'challenger' needs an end: a budget, items, or a max_cost and prices")
-        sigma = task.noise and task.noise.sigma
+        sigma = task.noise.sigma if task.noise else None
         self._exact = np.zeros(len(self.fixed), dtype=bool) if sigma is None else np.equal(sigma, 0)
         self._streams = PairedStreams.empty(task.sets, self._exact) if task.paired else None
         self._surprise = 0.0  # the farthest that any value has been from its arm's mean
