@@ -38,8 +38,8 @@ class Account:
     """What has happened in a study. A `Result` has all these fields."""
 
     certified: bool
-    # None while running, or: certified, budget, max_cost, exhausted, only_set, failure, halted,
-    # timeout, interrupted, callback.
+    # None while running, or: certified, budget, max_cost, exhausted, only_set, unproven, failure,
+    # halted, timeout, interrupted, callback.
     stop_reason: str | None
     message: str  # which trial failed and why, or why the study halted and how to go on
     samples: int  # values told; history is not counted

@@ -23,6 +23,7 @@ _STOPS = {
     "max_cost": "the cost limit is reached",
     "exhausted": "there is nothing left to measure",
     "only_set": "only one set is feasible",
+    "unproven": "the program is too hard to prove",
     "failure": "a measurement failed",
     "halted": "the study was halted",
     "timeout": "the time ran out",
