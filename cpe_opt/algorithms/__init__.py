@@ -11,7 +11,7 @@ from cpe_opt.algorithms.refined import Refined
 from cpe_opt.algorithms.uniform import Uniform
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
-    "race": Race,
+    "race": Race,  # type: ignore[type-abstract]  # it only builds its forms, through `for_task`
     "challenger": Challenger,
     "uniform": Uniform,
     "disagreement": Disagreement,

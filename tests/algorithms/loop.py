@@ -13,7 +13,9 @@ WITH_BUDGET = ["uniform", "accept-reject", "csar", "challenger"]
 
 def start(name, sets, noise=None, solver="screen", **settings):
     noise = noise or cpe.SubGaussian(1, means_within=(-1, 1))
-    return ALGORITHMS[name](Task(sets, noise.for_arms(sets.arms), solver=resolve_solver(solver), **settings))
+    return ALGORITHMS[name].for_task(
+        Task(sets, noise.for_arms(sets.arms), solver=resolve_solver(solver), **settings)
+    )
 
 
 def gaussian(means, sigma, seed):

@@ -22,5 +22,5 @@ def test_the_quick_pairing_benchmark_runs_every_method(tmp_path):
 
 def test_successive_rejects_are_blind_to_what_all_arms_share():
     values = np.array([0.2, 0.1, 0.3, 0.4]) + 1000 * np.random.default_rng(0).normal(size=(50, 1))
-    table = replicates.Table(cpe.TopK("abcd", 1), values, None, goal="min")
+    table = replicates.Table(cpe.TopK(list("abcd"), 1), values, None, goal="min")
     assert all(algorithm_pairing.synchronised_rejects(table, 40, seed) == ["b"] for seed in range(10))

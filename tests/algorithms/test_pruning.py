@@ -4,6 +4,7 @@ import itertools
 
 import networkx as nx
 import numpy as np
+import pulp
 import pytest
 
 import cpe_opt as cpe
@@ -197,3 +198,36 @@ def test_a_value_outside_the_range_voids_the_bets():
     )
     pruning, leader, fixed, _ = next(rounds)
     assert pruning.constraints(leader, fixed) == []
+
+
+def with_opening_costs():
+    """Six arms in two groups. Using any arm of a group has a known cost."""
+    problem = pulp.LpProblem("groups", pulp.LpMaximize)
+    arms = [problem.add_variable(f"arm{i}", cat="Binary") for i in range(6)]
+    groups = [problem.add_variable(f"group{i}", cat="Binary") for i in range(2)]
+    problem += -1.2 * groups[0] - 1.6 * groups[1]
+    for index, arm in enumerate(arms):
+        problem += arm <= groups[index // 3]
+    return cpe.BinaryProgram.from_pulp(problem, dict(enumerate(arms))).for_goal(1)
+
+
+@pytest.mark.parametrize("make", [*FAMILIES.values(), with_opening_costs])
+def test_every_constraint_bounds_every_set_s_loss_until_a_pool_is_used_up(make):
+    sets, rng = make(), np.random.default_rng(0)
+    listed, width = every_set(sets), len(sets.arms)
+    table = 0.6 * rng.random((400, 1)) + 0.4 * (rng.random((400, width)) < rng.random(width))
+    known = np.array([sets.known(chosen) for chosen in listed])
+    totals = listed @ table.mean(axis=0) + known
+    best, scales = totals.argmax(), set()
+    for pruning, _, fixed, _ in run(
+        sets, lambda first, size: table[first : first + size], lambda a: ends(0, 1, a), 0.05, pool_size=400
+    ):
+        on_face = np.flatnonzero(((listed == fixed) | (fixed == OPEN)).all(axis=1))
+        assert best in on_face
+        for index in on_face[:8]:
+            for constraint, scale in pruning.constraints(listed[index], fixed):
+                scales.add(scale)
+                ahead = gain(constraint, listed[best], listed[index]) + known[best] - known[index]
+                assert ahead >= scale * (totals[best] - totals[index])
+    assert scales >= ({0, 1} if sets.has_known else {1})
+    assert len(on_face) < len(listed)
