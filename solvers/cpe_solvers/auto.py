@@ -20,8 +20,6 @@ _MOST_SETS_BY_ORACLE = 128  # a family with no listing of its own pays two oracl
 class Auto(Solver):
     """On a region, the matroid rule where it applies, or the screen and then enumeration of what is left."""
 
-    decides_alone = False
-
     def decide(self, oracle: Oracle, query: Query) -> Decision:
         problem = RegionFeasibility(oracle, query)
         if oracle.family.is_matroid:

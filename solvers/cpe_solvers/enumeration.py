@@ -23,7 +23,10 @@ class Enumerate(FeasibilitySolver):
 
     def check(self, family: Family) -> None:
         if family.list_sets(whole_face(len(family.arms)), self.limit) is None:
-            raise Error(f"there are more than {self.limit:,} sets, too many to enumerate; use solver='auto'")
+            raise Error(
+                f"the sets are too many to enumerate (the limit is {self.limit:,}), or cannot be listed; "
+                "use solver='auto'"
+            )
 
     def decide_space(self, oracle: Oracle, space: VersionSpace) -> Decision:
         return super().decide_space(oracle, replace(space, worth=inf))  # all arms cost no more than one

@@ -25,8 +25,8 @@ from cpe_solvers.version_space import Constraint, LinearGain, VersionSpace, arm_
 MOST_ARMS = 20_000
 # The share of the largest weight below which numerical solvers cannot tell totals apart.
 RESOLUTION = 1e-7
-# In a race, a solver is asked about at most this many arms a round.
-_ARMS_ASKED = 64
+# In a race with more open arms than this, a solver is asked about only a few of them in each round.
+_SMALL_FACE, _FEW_ARMS = 64, 8
 _RECENT_CUTS = 32  # cuts are dense, so only the latest are kept
 _CLIMBS = 4
 _BATCH = 64
@@ -286,16 +286,16 @@ class FeasibilitySolver(Solver):
         leader, face = space.leader, space.fixed
         screen = super().decide_space(oracle, space)
         kept = screen.verdicts != Verdict.NO
-        if np.count_nonzero(face == OPEN) > _ARMS_ASKED:
+        if np.count_nonzero(face == OPEN) > _SMALL_FACE:
             face = np.where(kept, np.int8(OPEN), leader)
         if not space.constraints or not (face == OPEN).any():
             return screen
         constraints = tuple(linearised(oracle, each, leader, face) for each in space.constraints)
         problem = SpaceFeasibility(oracle, VersionSpace(leader, face, constraints))
-        if np.count_nonzero(problem.open) > _ARMS_ASKED and space.worth < np.inf:
+        if np.count_nonzero(problem.open) > _SMALL_FACE and space.worth < np.inf:
             gains = np.min([arm_gains(oracle, each, leader, face) for each in constraints], axis=0)
             closest = np.argsort(np.where(problem.open, gains, np.inf), kind="stable")
-            problem.pending[closest[_ARMS_ASKED:]] = False
+            problem.pending[closest[_FEW_ARMS:]] = False
         self.pursue(problem)
         problem.verdicts[~kept] = Verdict.NO
         return problem.decision()

@@ -34,6 +34,9 @@ class Oracle:
     family: Family
     stats: Stats = field(default_factory=Stats)
 
+    def __post_init__(self) -> None:
+        self._calls_seen = self.family.calls_made()
+
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
         began = perf_counter()
         found = self.family.search(weights, fixed)
@@ -71,5 +74,8 @@ class Oracle:
         return rows
 
     def _charge(self, began: float) -> None:
-        self.stats.oracle_calls += 1
+        """A user's own oracle is charged each call of its function, however many one question took."""
+        seen, now = self._calls_seen, self.family.calls_made()
+        self.stats.oracle_calls += 1 if now is None or seen is None else now - seen
+        self._calls_seen = now
         self.stats.oracle_seconds += perf_counter() - began

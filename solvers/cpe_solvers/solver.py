@@ -47,9 +47,6 @@ class Decision:
 class Solver(ABC):
     """A disagreement test."""
 
-    # Callers settle arms by this test alone, so that runs with different tests can be compared.
-    decides_alone = True
-
     def check(self, family: Family) -> None:  # noqa: B027
         """Raise an `Error` that names the cause if this test cannot serve the family."""
 

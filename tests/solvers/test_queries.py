@@ -92,6 +92,9 @@ class AlwaysNo(cpe.Solver):
         leader = oracle.search(query.region.centre, query.fixed).chosen
         return Decision(leader, np.zeros(len(leader), np.int8))
 
+    def decide_space(self, oracle, space):
+        return Decision(space.leader, np.zeros(len(space.leader), np.int8))
+
 
 def test_compare_replays_a_run_and_flags_only_the_unsound_solver():
     result = cpe.explore(
