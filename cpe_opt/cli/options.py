@@ -76,13 +76,11 @@ Decimal = Annotated[
 Solver = Annotated[
     str | None, option(value="NAME", help=f"The disagreement test: {', '.join(SOLVER_NAMES)}. Default: auto.")
 ]
-Seed = Annotated[int | None, option(value="S", help="The same seed and values give the same run.")]
 Tolerance = Annotated[
     float | None,
     option(value="E", panel=WHEN_TO_STOP, help="How far the chosen set's total may be from the best."),
 ]
 Budget = Annotated[float | None, option(value="N", panel=WHEN_TO_STOP, help="The most samples to take.")]
-Price = Annotated[str | None, option(value="P", panel=WHEN_TO_STOP, help="What one sample costs.")]
 MaxCost = Annotated[
     float | None, option(value="AMOUNT", panel=WHEN_TO_STOP, help="The most to spend, at each arm's --price.")
 ]

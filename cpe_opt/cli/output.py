@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import shutil
 import sys
 import textwrap
@@ -58,6 +59,11 @@ def say_json(fields: Any) -> None:
     print(json.dumps(fields, indent=2, allow_nan=False))
 
 
+def finite_or_none(number: float | None) -> float | None:
+    """JSON has no infinity."""
+    return number if number is not None and math.isfinite(number) else None
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """A table of our own text, flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -67,8 +73,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 def show_result(result: Result, as_json: bool, **more: Any) -> None:
     """`more` adds fields to the JSON."""
     if as_json:
-        replay = result.origin
-        say_json(result.to_dict() | {"done": result.study.done, "replay": replay} | more)
+        say_json(result.to_dict() | {"done": result.study.done, "replay": result.origin} | more)
         return
     say(str(result))
     if len(result.best) > _ARMS_PRINTED:

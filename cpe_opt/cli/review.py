@@ -7,7 +7,7 @@ from typing import Annotated
 from cpe_opt.cli import options
 from cpe_opt.cli.measuring import sheets_of
 from cpe_opt.cli.options import flag, option
-from cpe_opt.cli.output import aligned, say, say_json, show_result, table_output
+from cpe_opt.cli.output import aligned, finite_or_none, say, say_json, show_result, table_output
 from cpe_opt.report import write_html
 from cpe_opt.study import Study
 from cpe_opt.tables.arms import ArmsTable
@@ -32,7 +32,7 @@ def plan(
         rows = study.plan(tolerance).to_dict("records")
         priced = study.settings.price is not None
     if as_json:
-        say_json([{name: value if isfinite(value) else None for name, value in row.items()} for row in rows])
+        say_json([{name: finite_or_none(value) for name, value in row.items()} for row in rows])
         return
     extras = ["more_items"] * ("more_items" in rows[0]) + ["more_cost"] * priced
     lines = [

@@ -1,6 +1,7 @@
 """`cpe-opt init` and `analyze`: from users' tables and some options to a study."""
 
 import os
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ import typer
 from cpe_opt.algorithms import ALGORITHMS
 from cpe_opt.cli import options
 from cpe_opt.cli.options import METHOD, SET, WHEN_TO_STOP, flag, option
-from cpe_opt.cli.output import exit_for, remark, say, say_json, show_result
+from cpe_opt.cli.output import exit_for, finite_or_none, remark, say, say_json, show_result
 from cpe_opt.study import Study
 from cpe_opt.study.analyze import analyze as analyze_log
 from cpe_opt.study.wording import counted
@@ -24,66 +25,88 @@ class Missing(StrEnum):
     SKIP = "skip"
 
 
-def init(
-    path: options.StudyPath,
-    arms: Annotated[Path, option(value="FILE", panel=SET, help="A table with the column `arm`.")],
-    choice: options.SetOptions,
-    *,
-    maximize: options.Maximize = False,
-    minimize: options.Minimize = False,
-    noise: options.NoiseOptions,
+@dataclass(frozen=True)
+class StudyOptions:
     delta: Annotated[
         float | None,
-        option(
-            value="D",
-            panel=WHEN_TO_STOP,
-            help="Certify, with at most this chance of error. Without it, do the best within the budget.",
-        ),
-    ] = None,
-    tolerance: options.Tolerance = None,
-    budget: options.Budget = None,
-    price: options.Price = None,
-    max_cost: options.MaxCost = None,
-    on_failure: options.OnFailure = None,
+        option(value="D", panel=WHEN_TO_STOP, help="Certify, with at most this chance of error."),
+    ] = None
+    tolerance: options.Tolerance = None
+    budget: options.Budget = None
+    price: Annotated[str | None, option(value="P", panel=WHEN_TO_STOP, help="What one sample costs.")] = None
+    max_cost: options.MaxCost = None
+    on_failure: options.OnFailure = None
     items: Annotated[
-        Path | None, option(value="FILE", panel=METHOD, help="A test set: a table with the column `item`.")
-    ] = None,
+        Path | None,
+        option(value="FILE", panel=METHOD, help="What to measure on: a table with the column `item`."),
+    ] = None
     population: Annotated[
         bool, flag("--population", panel=METHOD, help="The items are a sample; judge what they came from.")
-    ] = False,
+    ] = False
     paired: Annotated[
         bool, flag("--paired", panel=METHOD, help="Measure all arms on the same seeds, or items.")
-    ] = False,
+    ] = False
     unpaired: Annotated[
         bool, flag("--unpaired", panel=METHOD, help="Let each arm visit its items in its own order.")
-    ] = False,
-    history: Annotated[
-        Path | None,
-        option(value="FILE", panel=METHOD, help="Earlier observations, `arm,value`, in the order measured."),
-    ] = None,
+    ] = False
     rounds: Annotated[
         int | None,
         option(value="N", panel=METHOD, min=1, help="Aim for about N rounds, when results come slowly."),
-    ] = None,
+    ] = None
     min_round: Annotated[
-        int, option(value="N", panel=METHOD, min=1, help="At least N samples a round, for many workers.")
-    ] = 1,
+        int | None,
+        option(value="N", panel=METHOD, min=1, help="At least N samples a round, for many workers."),
+    ] = None
     algorithm: Annotated[
         str | None,
         option(
             value="NAME",
             panel=METHOD,
-            help=f"{', '.join(ALGORITHMS)}. Default: race with --delta, else challenger.",
+            help=f"{', '.join(ALGORITHMS)}. Default: race to certify, else challenger.",
         ),
+    ] = None
+    solver: options.Solver = None
+    seed: Annotated[int | None, option(value="S", help="The same seed and values give the same run.")] = None
+
+    def __post_init__(self) -> None:
+        options.one_of({"--paired": self.paired, "--unpaired": self.unpaired}, required=False)
+        options.needs("--max-cost", self.max_cost, "--price", self.price)
+
+    def read_items(self, columns: options.ColumnOptions) -> Log | None:
+        return (
+            None if self.items is None else read_pool(self.items, columns.arm, columns.item, columns.decimal)
+        )
+
+    def keywords(self, arms: ArmsTable, pool: Log | None) -> dict[str, Any]:
+        """As `Study` takes them."""
+        return {name: given for name, given in vars(self).items() if name != "unpaired"} | {
+            "price": None if self.price is None else arms.number_or_column(self.price, "--price"),
+            "on_failure": options.failure_policy(self.on_failure),
+            "items": pool,
+            "population": self.population or None,
+            "paired": self.paired if self.paired or self.unpaired else None,
+        }
+
+
+def init(
+    *,
+    path: options.StudyPath,
+    arms: Annotated[Path, option(value="FILE", panel=SET, help="A table with the column `arm`.")],
+    choice: options.SetOptions,
+    maximize: options.Maximize = False,
+    minimize: options.Minimize = False,
+    noise: options.NoiseOptions,
+    settings: StudyOptions,
+    history: Annotated[
+        Path | None,
+        option(value="FILE", panel=METHOD, help="Earlier observations, `arm,value`, in the order measured."),
     ] = None,
     columns: options.ColumnOptions,
-    solver: options.Solver = None,
-    seed: options.Seed = None,
     as_json: options.Json = False,
 ) -> None:
     """Make a study from a table of arms.
 
-    Say what to choose, the direction, and when to stop. --bounds, --sigma, --means-within, --price and --plus take numbers, or names of columns with a number for each arm.
+    Say what to choose, the direction, and when to stop. Without --delta, it does its best within the budget. --bounds, --sigma, --means-within, --price and --plus take numbers, or names of columns with a number for each arm.
 
     \b
     cpe-opt init prompts.db --arms prompts.csv --top 3 --maximize \\
@@ -91,53 +114,34 @@ def init(
     """  # noqa: E501
     build = choice.builder(required=True)
     goal = options.goal(maximize, minimize)
-    noise.check(required=delta is not None)
-    pairing = options.one_of({"--paired": paired, "--unpaired": unpaired}, required=False)
-    options.needs("--max-cost", max_cost, "--price", price)
-    options.needs("--population", population, "--items", items)
+    noise.check(required=settings.delta is not None)
+    options.needs("--population", settings.population, "--items", settings.items)
     _require_new(path)
 
-    log: Any = None if history is None else columns.read(history)
-    pool: Any = log if items == history else _read_pool(items, columns)
-    scores = log if arms == history else pool if arms == items else None
+    # One file may serve several options, and is read once.
+    log = None if history is None else columns.read(history)
+    pool = log if settings.items == history else settings.read_items(columns)
+    scores = log if arms == history else pool if arms == settings.items else None
     table = ArmsTable.read(arms, columns.arm, columns.decimal) if scores is None else ArmsTable.of(scores)
     family = build(table)
-    if delta is None and budget is None and max_cost is None:
+    if settings.delta is None and settings.budget is None and settings.max_cost is None:
         raise Error(
             "give --delta, to certify an answer, or a --budget or --max-cost, to do the best within it"
         )
+    keywords = settings.keywords(table, pool)
+    keywords.update(history=log, arm_columns=table.texts(family.arms))
     with Study(
-        family,
-        goal=goal,
-        noise=noise.model(table.number_or_column),
-        delta=delta,
-        tolerance=tolerance,
-        budget=budget,
-        max_cost=max_cost,
-        price=None if price is None else table.number_or_column(price, "--price"),
-        algorithm=algorithm,
-        solver=solver,
-        items=pool,
-        history=log,
-        paired=None if pairing is None else paired,
-        population=population or None,
-        min_round=min_round,
-        rounds=rounds,
-        on_failure=options.failure_policy(on_failure),
-        seed=seed,
-        arm_columns=table.texts(family.arms) or None,
-        storage=path,
+        family, goal=goal, noise=noise.model(table.number_or_column), storage=path, **keywords
     ) as study:
         _announce(study, path, as_json)
 
 
 def analyze(
+    *,
     file: Annotated[
-        Path,
-        typer.Argument(metavar="FILE", help="CSV, JSON Lines, xlsx or Parquet; - for standard input."),
+        Path, typer.Argument(metavar="FILE", help="CSV, JSON Lines, xlsx or Parquet; - for standard input.")
     ],
     columns: options.ColumnOptions,
-    *,
     missing: Annotated[
         Missing,
         option(
@@ -154,27 +158,15 @@ def analyze(
         option(value="FILE", panel=SET, help="A table of the arms, if the log does not describe them."),
     ] = None,
     choice: options.SetOptions,
-    delta: Annotated[
-        float | None, option(value="D", panel=WHEN_TO_STOP, help="The chance of error. Default: 0.05.")
-    ] = None,
-    tolerance: options.Tolerance = None,
-    budget: options.Budget = None,
-    price: options.Price = None,
-    max_cost: options.MaxCost = None,
-    on_failure: options.OnFailure = None,
     save: Annotated[
         Path | None, option(value="STUDY", panel=METHOD, help="Keep it as a study that can go on measuring.")
     ] = None,
-    items: Annotated[
-        Path | None, option(value="FILE", panel=METHOD, help="The items to go on with. Default: new seeds.")
-    ] = None,
-    solver: options.Solver = None,
-    seed: options.Seed = None,
+    settings: StudyOptions,
     as_json: options.Json = False,
 ) -> None:
     """Judge results that you already have: is the winner really the winner?
 
-    The table is long, with a row for each value, or wide, with `item` and a column for each arm. By default it looks for the best arm.
+    The table is long, with a row for each value, or wide, with `item` and a column for each arm. By default it looks for the best arm, with --delta 0.05.
 
     \b
     cpe-opt analyze results.jsonl --arm run.model --item doc_id \\
@@ -182,47 +174,25 @@ def analyze(
     """  # noqa: E501
     build = choice.builder(required=False)
     goal = options.goal(maximize, minimize)
-    has_noise = noise.check(required=delta is not None)
-    options.needs("--max-cost", max_cost, "--price", price)
+    has_noise = noise.check(required=settings.delta is not None)
     if save is not None:
         _require_new(save)
 
     log = columns.read(file)
     table = ArmsTable.of(log) if arms in (None, file) else ArmsTable.read(arms, columns.arm, columns.decimal)
     family = build(table)
-    pool: Any = _read_pool(items, columns)
-    result = analyze_log(
-        log,
-        family,
-        missing=missing.value,
-        goal=goal,
-        noise=noise.model(table.number_or_column),
-        delta=delta,
-        tolerance=tolerance,
-        budget=budget,
-        price=None if price is None else table.number_or_column(price, "--price"),
-        max_cost=max_cost,
-        on_failure=options.failure_policy(on_failure),
-        items=pool,
-        solver=solver,
-        seed=seed,
-        arm_columns=None if save is None else table.texts(family.arms) or None,
-        storage=save,
-    )
-    with result.study:
-        show_result(result, as_json, more_items=result.more_items)
+    keywords = settings.keywords(table, settings.read_items(columns))
+    if save is not None:
+        keywords |= {"storage": save, "arm_columns": table.texts(family.arms)}
+    model = noise.model(table.number_or_column)
+    result = analyze_log(log, family, missing=missing.value, goal=goal, noise=model, **keywords)
+    with result.study as study:
+        show_result(result, as_json, more_items=finite_or_none(result.more_items))
         if not has_noise:
             remark("For a certificate, add --bounds LO HI, or --empirical if the values have no known range.")
         if save is not None and not as_json:
-            say(
-                f"Saved as {save}."
-                + " Go on with `cpe-opt ask` and `tell`, or `run`." * (not result.study.done)
-            )
+            say(f"Saved as {save}." + " Go on with `cpe-opt ask` and `tell`, or `run`." * (not study.done))
         exit_for(result)
-
-
-def _read_pool(path: Path | None, columns: options.ColumnOptions) -> Log | None:
-    return None if path is None else read_pool(path, columns.arm, columns.item, columns.decimal)
 
 
 def _require_new(path: Path) -> None:

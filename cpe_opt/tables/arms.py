@@ -70,10 +70,10 @@ class ArmsTable:
             return self.number_or_column(given, option)
         return self._by_arm(given, np.nan_to_num(self._table.numbers(given)[0]).tolist())
 
-    def texts(self, arms: Sequence[Hashable]) -> dict[str, list[str]]:
+    def texts(self, arms: Sequence[Hashable]) -> dict[str, list[str]] | None:
         """The other columns that hold one text for each arm, in the order of `arms`."""
         if self._column is None:
-            return {}
+            return None
         codes, columns = self._rows.codes, {}
         first_rows = dict(zip(self._rows.distinct, np.unique(codes, return_index=True)[1], strict=True))
         for name in self._table.column_names(but=self._column):
@@ -84,7 +84,7 @@ class ArmsTable:
             if len(np.unique(codes << 32 | cells.codes)) == len(first_rows):
                 texts = ["" if cell is None else label_text(cell) for cell in cells.distinct]
                 columns[label_text(name).strip()] = [texts[cells.codes[first_rows[arm]]] for arm in arms]
-        return columns
+        return columns or None
 
     def groups(self) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {}

@@ -94,7 +94,10 @@ def read_history(
         raise Error(f"history must map arms to values, or be a table, not a {type(given).__name__}")
     log = read_log(given)
     log.refuse_replayed()
-    entries = log.entries(arms, check).without_blanks()
+    entries = log.entries(arms, check)
+    if pools is None and (paired or log.item is not None):
+        entries = _without_holes(entries)
+    entries = entries.without_blanks()
     if entries.counts is not None:
         entries = entries.only(entries.counts > 0)
     if pools is not None:
@@ -263,6 +266,28 @@ def _in_pool(seen: Any, pool: Names, arm: Hashable) -> tuple[list[Any], Integers
     if len(seen) and not scores:
         raise Error(f"no item of arm {arm!r} is in its pool, such as {next(iter(seen.keys()))!r}")
     return list(scores.values()), np.array(list(scores), np.int64)
+
+
+def _without_holes(entries: Entries) -> Entries:
+    """Leaving out a blank must keep the arms in step, so its replicate goes for all of them."""
+    blank = np.isnan(entries.values)
+    if not blank.any():
+        return entries
+    replicates, holes = np.empty_like(entries.arms), np.zeros(len(blank), bool)
+    for own in entries.by_arm().values():
+        replicates[own] = np.arange(len(own))
+        holes[own] = blank[own] & (np.cumsum(~blank[own][::-1])[::-1] > 0)  # blanks at the end do no harm
+    if entries.log.item is not None:
+        replicates = entries.items()
+        cells = entries.arms << 32 | replicates
+        holes &= ~np.isin(cells, cells[~blank])  # a repeat has the value
+        if np.bincount(np.unique(cells[~blank]) & (2**32 - 1), minlength=1).max() < 2:
+            return entries  # no item is shared
+    if len(lost := np.unique(replicates[holes])):
+        remark(
+            "%s: left out %s item(s) on which an arm has a blank.", entries.log.table.name, f"{len(lost):,}"
+        )
+    return entries.only(~np.isin(replicates, lost))
 
 
 def without_early(entries: Entries) -> Entries:

@@ -53,12 +53,14 @@ def read_log(
         if any(each is not None for each in (arm, item, value, values, decimal)):
             raise Error("this log has been read already; name its columns in read_log")
         return data
-    arm_name, item_name, value_name = arm or "arm", item or "item", value or "value"
+    given = {"arm": arm, "item": item, "value": value}
+    arm_name, item_name, value_name = (usual if name is None else name for usual, name in given.items())
     table = read_table(data, (arm_name, value_name), (item_name,), decimal=decimal)
-    for named in filter(None, (arm, item, value)):
-        table.cells(named)
     has_items = table.has(item_name)
-    is_wide = has_items and not (arm or table.has(value_name) or _names_arms(table))
+    is_wide = has_items and arm is None and not (table.has(value_name) or _names_arms(table))
+    needed = [name for name in given.values() if name is not None] + [arm_name] * (not is_wide)
+    for name in needed:
+        table.cells(name)
     return Log(
         table,
         None if is_wide else arm_name,

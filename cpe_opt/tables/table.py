@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -42,12 +42,12 @@ class Table:
     trim: Callable[[str], str] = str  # takes away spaces that are only layout
 
     @cached_property
-    def columns(self) -> dict[Hashable, list[NDArray[Any]]]:
-        """The cells under each name. A field of a nested record has a dotted name."""
-        columns: dict[Hashable, list[NDArray[Any]]] = {}
+    def columns(self) -> dict[Hashable, list[pd.Series[Any]]]:
+        """The columns with each name."""
+        columns: dict[Hashable, list[pd.Series[Any]]] = {}
         for name, cells in self.frame.items():
             if name != "":
-                columns.setdefault(name, []).append(_as_array(cells))
+                columns.setdefault(name, []).append(cells)
         return columns
 
     def has(self, column: Hashable) -> bool:
@@ -68,7 +68,7 @@ class Table:
 
         names: list[Hashable] = []
         for name, (cells, *_) in self.columns.items():
-            records = [{str(name): cell} for cell in cells[:100] if isinstance(cell, dict)]
+            records = [{str(name): cell} for cell in cells.iloc[:100] if isinstance(cell, dict)]
             names += list(pd.json_normalize(records).columns) if records else [name]
         if but in names:
             return [name for name in names if name != but]
@@ -140,13 +140,18 @@ class Table:
     def error(self, row: int, cause: str) -> Error:
         return Error(f"{self.name}, row {self.row_number(row)}: {cause}")
 
-    def _find(self, column: Hashable) -> list[NDArray[Any]]:
+    @cached_property
+    def _find(self) -> Callable[[Hashable], list[NDArray[Any]]]:
+        return cache(self._search)
+
+    def _search(self, column: Hashable) -> list[NDArray[Any]]:
+        """The cells of each column with this name. A field of a nested record has a dotted name."""
         # Beside `value`, a column `Value` is as likely to be meant. Two arms may well differ in case alone.
         alike = self._names_by_key.get(_key(column), [])
         if column in self.columns and not (self.by_hand and column in ("id", "arm", "item", "value")):
             alike = [column]
         if alike or not isinstance(column, str):
-            return [cells for name in alike for cells in self.columns[name]]
+            return [_as_array(cells) for name in alike for cells in self.columns[name]]
         outer, _, field = column.rpartition(".")
         while outer:
             for records in self._find(outer):

@@ -57,6 +57,12 @@ def test_a_short_log_is_saved_and_goes_on_by_sheet(cli):
     assert (status["best"], status["certified"]) == (["a"], True)
 
 
+def test_a_tie_has_no_end_in_sight(cli):
+    tie = cli.write("t.csv", "item,a,b\n" + "".join(f"{n},{n % 2},{1 - n % 2}\n" for n in range(400)))
+    result = cli.json("analyze", tie, *SCORES, code=3)
+    assert result["more_items"] is None or result["more_items"] > 1000
+
+
 def test_it_goes_on_with_the_items_that_the_log_lacks(cli):
     items = cli.write("items.csv", "item\n" + "".join(f"{n}\n" for n in range(200)))
     cli("analyze", cli.write("r.jsonl", log(12)), *NAMES, *SCORES, "--items", items, "--save", "s.db", code=3)

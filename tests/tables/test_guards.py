@@ -131,6 +131,13 @@ def test_booleans_and_blanks_are_read(start):
     assert streams(start(history=long([True, None, False], [None, 0.5]))[1]) == [[1, 0], [0.5]]
 
 
+@pytest.mark.parametrize("named", [False, True])
+def test_a_blank_keeps_paired_arms_in_step(start, named):
+    history = long(DRAWS[0], 1 - DRAWS[0], items=[*range(60)] * 2 if named else None)
+    history.loc[[3, 70], "value"] = None
+    assert np.sum(streams(start(history=history, paired=True)[1]), axis=0) == pytest.approx(np.ones(58))
+
+
 LABELS = [3, 10, None, ("x", 1), 2.5, "", "Reply: ", "Reply:", "one\ntwo", "one two", "=1+1", "007", b"raw"]
 
 
