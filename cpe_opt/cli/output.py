@@ -78,7 +78,7 @@ def show_result(result: Result, as_json: bool, **more: Any) -> None:
     say(str(result))
     if len(result.best) > _ARMS_PRINTED:
         say("For the whole set, use --json or `cpe-opt export --estimates`.")
-    if result.stop_reason in ("budget", "max_cost"):
+    if result.stop_reason in ("budget", "max_cost") and result.study.path:
         say("To go on, raise the limit with `cpe-opt update`.")
 
 

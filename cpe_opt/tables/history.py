@@ -19,6 +19,7 @@ from cpe_solvers.errors import Error
 Pools: TypeAlias = Sequence[Sequence[Any]]  # each arm's items; a shared pool is one object
 
 LARGEST_COUNTED = 100_000_000
+_STRIDE = 2**32  # arm * _STRIDE + item names a cell, and sorts by arm and then by item
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def read_items(given: Any, arms: Sequence[Hashable]) -> Any:
     codes, items = log.items
     table.refuse_blanks(log.items, log.item)
     if log.arm is None:
-        if len(table.columns) == 1:
+        if not table.has(log.value):
             table.refuse_repeats(log.items, "item")
         return items
     owners = log.owners(arms)
@@ -123,7 +124,7 @@ def cached_scores(entries: Entries, arms: Sequence[Hashable], pools: Pools) -> E
     """Each arm's value on the items of its pool. There, an item is scored once."""
     places = entries.places_in(pools)
     entries, places = entries.only(places != ABSENT), places[places != ABSENT]
-    _, first, cells = np.unique(entries.arms << 32 | places, return_index=True, return_inverse=True)
+    _, first, cells = np.unique(entries.arms * _STRIDE + places, return_index=True, return_inverse=True)
     for entry in np.flatnonzero(entries.values != entries.values[first][cells])[:1].tolist():
         arm, values = entries.arms[entry], entries.values[[first[cells[entry]], entry]].tolist()
         raise entries.error(
@@ -163,8 +164,6 @@ def random_order(items: Sequence[Any], seed: int) -> Integers:
     from pandas.util import hash_array
 
     key = hashlib.sha256(f"cpe-opt log {seed}".encode()).hexdigest()[:16]
-    if isinstance(items, range):
-        return np.argsort(np.random.PCG64(int(key, 16)).random_raw(len(items)), kind="stable")
     names = np.array(list(map(label_text, items)), object)
     return np.argsort(hash_array(names, hash_key=key, categorize=False), kind="stable")
 
@@ -178,7 +177,7 @@ def item_means(
     """
     import pandas as pd
 
-    cells, codes = np.unique(arms << 32 | items, return_inverse=True)
+    cells, codes = np.unique(arms * _STRIDE + items, return_inverse=True)
     means = np.empty(len(cells))
     if len(cells) == len(values):
         means[codes] = values
@@ -187,14 +186,18 @@ def item_means(
         means[:] = np.clip(repeats.mean(), repeats.min(), repeats.max())  # rounding must not pass a bound
         if not skip_blanks:
             means[codes[np.isnan(values)]] = np.nan
-    return cells >> 32, cells & (2**32 - 1), means
+    return cells // _STRIDE, cells % _STRIDE, means
+
+
+def _arms_per_item(arms: Integers, items: Integers) -> Integers:
+    return np.bincount(np.unique(arms * _STRIDE + items) % _STRIDE, minlength=1)
 
 
 def _from_items(entries: Entries, arms: Sequence[Hashable], paired: bool | None, seed: int) -> Earlier:
     """History that names its items, for a study that has none. Arms that share items are paired."""
     name = entries.log.table.name
     items = entries.items()
-    users = np.bincount(np.unique(entries.arms << 32 | items) & (2**32 - 1))
+    users = _arms_per_item(entries.arms, items)
     is_shared = users.max() > 1
     is_ragged = is_shared and len(set(users[users > 0].tolist())) > 1
     if is_shared and paired is False:
@@ -279,9 +282,9 @@ def _without_holes(entries: Entries) -> Entries:
         holes[own] = blank[own] & (np.cumsum(~blank[own][::-1])[::-1] > 0)  # blanks at the end do no harm
     if entries.log.item is not None:
         replicates = entries.items()
-        cells = entries.arms << 32 | replicates
+        cells = entries.arms * _STRIDE + replicates
         holes &= ~np.isin(cells, cells[~blank])  # a repeat has the value
-        if np.bincount(np.unique(cells[~blank]) & (2**32 - 1), minlength=1).max() < 2:
+        if _arms_per_item(entries.arms[~blank], replicates[~blank]).max() < 2:
             return entries  # no item is shared
     if len(lost := np.unique(replicates[holes])):
         remark(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cpe_opt.tables.history import LARGEST_COUNTED, Earlier, expanded, item_means, random_order, without_early
-from cpe_opt.tables.log import Check, Log, remark
+from cpe_opt.tables.log import Check, Entries, Log, remark
 from cpe_opt.tables.names import Names, label_text
 from cpe_solvers.arrays import Integers, Vector
 from cpe_solvers.errors import Error
@@ -62,7 +63,7 @@ def arrange(
         if paired:
             raise Error(f"{name} has no column of items to pair the values by; name it")
         entries = expanded(entries)
-        order = np.lexsort((entries.values, entries.arms))[random_order(range(len(entries.values)), seed)]
+        order = _shuffled_values(entries, seed)
         history = _unpaired(len(arms), entries.arms[order], entries.values[order], skip_missing)
     else:
         order = random_order(log.items.distinct, seed)
@@ -89,6 +90,18 @@ def arrange(
             '(missing="skip")'
         )
     return Replicates(history, items, seed)
+
+
+def _shuffled_values(entries: Entries, seed: int) -> Integers:
+    """A random order for values that have no items.
+
+    They are sorted first, so the shuffle is keyed by them. With one shuffle for all logs of a length, an
+    unlucky one would put the same arm's best values first every time.
+    """
+    order = np.lexsort((entries.values, entries.arms))
+    content = np.nan_to_num(entries.values[order]).astype("<f8").tobytes()
+    key = hashlib.sha256(f"cpe-opt log {seed}".encode() + content).hexdigest()
+    return order[np.argsort(np.random.PCG64(int(key, 16)).random_raw(len(order)), kind="stable")]
 
 
 def _unpaired(arm_count: int, owners: Integers, values: Vector, skip_missing: bool) -> Earlier:
