@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 SECONDS = 5.0
 _PLAYS = 15
 _VALUES_PER_PLAY = 3_000_000  # or as many again as the study has; beyond that, samples grow as 1/tolerance²
+_GROWTH = 0.15
 _RUNGS = 6
-_FEWEST_TO_RESAMPLE = 10
+_FEW = 10  # the values from which an arm's own noise, or its replicates, can be told
 _STRIDE = 2**40  # arm * _STRIDE + position sorts by arm, then position
 
 # A world that fits the values so far: it makes up a value for each arm and position.
@@ -101,7 +102,8 @@ class _Streams:
 def _play(snapshot: Snapshot, unread: _Streams, world: _World, tolerances: Vector, deadline: float) -> Vector:
     """A column for each of the descending tolerances: more samples, their cost, and the most for one arm."""
     algorithm, read = _understudy(snapshot.algorithm), snapshot.read.copy()
-    task, own = algorithm.task, algorithm.task.tolerance
+    task = algorithm.task
+    own, least_round = task.tolerance, task.min_round
     price = 1.0 if task.price is None else task.price
     made_up, had = np.zeros(len(read), np.int64), read + unread.counts
 
@@ -117,6 +119,8 @@ def _play(snapshot: Snapshot, unread: _Streams, world: _World, tolerances: Vecto
             return needed.T
         if made_up.sum() > max(_VALUES_PER_PLAY, had.sum()) or time.monotonic() > deadline:
             break
+        # Fewer, larger rounds than a real run's: they add a little to its samples, and save most of the time.
+        task.min_round = max(least_round, int(_GROWTH * read[algorithm.fixed == OPEN].sum()))
         task.tolerance = own if own < loss else float(tolerances[-1])
         if (finding and finding.halt) or (step := algorithm.plan()) is None:
             return needed.T
@@ -143,7 +147,7 @@ def _understudy(algorithm: Algorithm) -> Algorithm:
     algorithm = copy_of(algorithm)
     task = algorithm.task
     task.solver = task.solver and resolve_solver("auto")
-    task.budget = task.max_cost = task.logged = None
+    task.budget = task.max_cost = None
     task.supply = task.pool_sizes
     return algorithm
 
@@ -159,8 +163,8 @@ def _spreads(tally: Tally, noise: ArmNoise) -> Vector:
         typical = noise.sigma**2
     else:
         raise Error("a plan needs a few values of each arm first, to see how large the noise is")
-    spreads: Vector = np.sqrt((tally.squares + typical) / (freedom + 1))
-    return spreads
+    spreads: Vector = np.sqrt((tally.squares + _FEW * typical) / (freedom + _FEW))
+    return spreads if noise.sigma is None else np.minimum(spreads, noise.sigma)
 
 
 def _fit(
@@ -168,7 +172,7 @@ def _fit(
 ) -> Callable[[np.random.Generator], _World]:
     """A source of worlds: replicates drawn again if there are enough, or else independent arms."""
     counts = estimates.everything.counts
-    paired = snapshot.algorithm.task.paired and counts.min() > 0 and counts.max() >= _FEWEST_TO_RESAMPLE
+    paired = snapshot.algorithm.task.paired and counts.min() > 0 and counts.max() >= _FEW
     if not (paired or noise.empirical):
         return lambda rng: _independent(estimates.everything, spreads, noise, None, rng)
     cells = snapshot.values_from(np.zeros_like(snapshot.read))
@@ -187,7 +191,7 @@ def _independent(
     def gaussian(arms: Integers, _: Integers) -> Vector:
         values = rng.normal(means[arms], spreads[arms])
         if cells is not None:
-            own = arms[rich := tally.counts[arms] >= _FEWEST_TO_RESAMPLE]
+            own = arms[rich := tally.counts[arms] >= _FEW]
             picks = cells.arms.searchsorted(own) + rng.integers(tally.counts[own])
             values[rich] = cells.values[picks] + (means - tally.means)[own]
         return values
@@ -203,17 +207,30 @@ def _independent(
 
 
 def _likely_means(tally: Tally, spreads: Vector, noise: ArmNoise, rng: np.random.Generator) -> Vector:
-    """From the posterior under a Gaussian prior fitted to all arms. With no values, all arms tie."""
-    seen = tally.counts > 0
-    errors = spreads**2 / np.maximum(tally.counts, 1)
-    centre = 0.0 if noise.means is None else float((noise.means.low + noise.means.high).mean() / 2)
-    variance = 0.0
-    if seen.any():
-        centre, blur = float(tally.means[seen].mean()), float(errors[seen].mean())
-        variance = max(float(tally.means[seen].var()) - blur, blur / math.sqrt(seen.sum()))
-    trust = seen * variance / np.maximum(variance + errors, 1e-300)
+    """From the posterior, if the arms' means are Gaussian about a common centre. With no values, all tie."""
+    if not (seen := tally.counts > 0).any():
+        return np.full(
+            len(seen), 0.0 if noise.means is None else (noise.means.low + noise.means.high).mean() / 2
+        )
+    errors = np.maximum(spreads**2 / np.maximum(tally.counts, 1), 1e-200)
+    centre, variance = _likely_prior(tally.means[seen], errors[seen], rng)
+    trust = seen * variance / (variance + errors)
     means: Vector = rng.normal(centre + trust * (tally.means - centre), np.sqrt((1 - trust) * variance))
     return means
+
+
+def _likely_prior(means: Vector, errors: Vector, rng: np.random.Generator) -> tuple[float, float]:
+    """By likelihood. The means' own spread is too wide, since unlucky arms are the first to be left alone."""
+    variances = (means.var() + errors.mean()) * np.geomspace(1e-3, 10, 25)
+    centres, scores = [], []
+    for variance in variances:
+        weights = 1 / (variance + errors)
+        centres.append(centre := float(np.average(means, weights=weights)))
+        # Flat priors on the centre and on the standard deviation.
+        fit = np.log(weights).sum() - weights @ (means - centre) ** 2
+        scores.append(fit + np.log(variance) - np.log(weights.sum()))
+    drawn = (np.array(scores) / 2 + rng.gumbel(size=len(scores))).argmax()
+    return centres[drawn], variances[drawn]
 
 
 class _Replicates:

@@ -12,7 +12,7 @@ from cpe_opt.noise import Bounded, Noise, Normal, SubGaussian
 from cpe_opt.study.answer import Answer, Status
 from cpe_opt.study.estimates import range_as_measured
 from cpe_opt.study.snapshot import Account
-from cpe_solvers.arrays import OPEN, Integers, Mask
+from cpe_solvers.arrays import OPEN, Integers, Mask, Vector
 
 _ARMS_SHOWN = 20
 _RIVALS_SHOWN = 5
@@ -212,7 +212,7 @@ def summary(account: Account, answer: Answer, advice: str, with_rivals: bool) ->
     doubtful = answer.max_loss is not None and not account.certified and (answer.face == OPEN).any()
     lines = {
         "Best set" if account.certified else "Best so far": _listing(account, answer.chosen),
-        "Undecided": _listing(account, answer.face == OPEN) if doubtful else "",
+        "Undecided": _listing(account, answer.face == OPEN, answer.rivals().gaps) if doubtful else "",
         "Closest rivals": _closest_rivals(account, answer) if with_rivals else "",
         "Ties": ties(int(answer.rivals().tied.sum()), account.settings.tolerance),
         "To decide": advice,
@@ -222,10 +222,14 @@ def summary(account: Account, answer: Answer, advice: str, with_rivals: bool) ->
     return [(heading, text) for heading, text in lines.items() if text]
 
 
-def _listing(account: Account, members: Mask) -> str:
+def _listing(account: Account, members: Mask, gaps: Vector | None = None) -> str:
+    """In arm order. Of too many, the first, or those with the smallest gaps."""
     arms = np.flatnonzero(members)
+    shown = (
+        arms[:_ARMS_SHOWN] if gaps is None else np.sort(arms[gaps[arms].argsort(kind="stable")[:_ARMS_SHOWN]])
+    )
     more = f" and {len(arms) - _ARMS_SHOWN:,} more" if len(arms) > _ARMS_SHOWN else ""
-    return ", ".join(name(account.sets.arms[arm]) for arm in arms[:_ARMS_SHOWN]) + more or "the empty set"
+    return ", ".join(name(account.sets.arms[arm]) for arm in shown) + more or "the empty set"
 
 
 def _closest_rivals(account: Account, answer: Answer) -> str:
