@@ -80,17 +80,18 @@ def settled_runs(problem, runs, peer_samples):
     return our_runs(problem, range(runs, 4 * runs)) if behind else row
 
 
+def untuned_samples(bench, name, problem):
+    """The better proven peer's samples, with a mixture deep enough to serve any gap."""
+    scale, runs, least = USUAL_SCALE[type(problem.law)], peer_run_count(bench, problem), 1e10
+    for peer, method in reversed(PROVEN.items()):
+        job = partial(peer_runs, partial(method, depth=10), problem, scale, runs, seed=1, patience=least)
+        least = min(least, bench.peer({"problem": name, "peer": peer, "tuned": False}, job)["samples"])
+    return least
+
+
 def fresh_row(bench, name):
     problem = problems.fresh(name)
     peer, best = min(proven_peers(bench, name, problem).items(), key=lambda item: item[1]["samples"])
-    scale, runs = USUAL_SCALE[type(problem.law)], peer_run_count(bench, problem)
-    untuned = min(
-        bench.peer(
-            {"problem": name, "peer": other, "scale": scale},
-            partial(peer_runs, method, problem, scale, runs, seed=1, patience=10 * best["samples"]),
-        )["samples"]
-        for other, method in PROVEN.items()
-    )
     job = partial(settled_runs, problem, bench.runs(usual_runs(problem)), best["samples"])
     ours = bench.ours({"problem": name}, job)
     ratio = ours["samples"] / best["samples"]
@@ -100,7 +101,7 @@ def fresh_row(bench, name):
         "peer": peer,
         "ratio": ratio,
         "±": ratio * np.hypot(*(row["error"] / row["samples"] for row in (ours, best))),
-        "to untuned": ours["samples"] / min(untuned, 10 * best["samples"]),
+        "to untuned": ours["samples"] / untuned_samples(bench, name, problem),
     }
 
 

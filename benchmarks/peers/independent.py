@@ -58,10 +58,10 @@ class Discrete:
 
 
 class Mixture:
-    """Robbins's one-sided normal mixture of stakes, on a grid."""
+    """Robbins's one-sided normal mixture of stakes, on a grid with `depth` stakes below its scale."""
 
-    def __init__(self, scale, largest):
-        grid = 2 ** (0.75 * np.arange(-4, 4))
+    def __init__(self, scale, largest, depth=4):
+        grid = 2 ** (0.75 * np.arange(-depth, 4))
         weights = grid * np.exp(-(grid**2) / 2)
         self.stakes = np.minimum(scale * grid, largest)
         self.weights = weights / weights.sum()
@@ -134,13 +134,13 @@ def _mask(shape, columns, values=True):
     return mask
 
 
-def lucb(law, k, tolerance, delta, scale, runs, seed, patience=np.inf):
+def lucb(law, k, tolerance, delta, scale, runs, seed, patience=np.inf, depth=4):
     """LUCB++ (Simchowitz, Jamieson and Recht 2017), with mixture bounds.
 
     Only the k best arms need true upper bounds, and only the rest true lower bounds. The weakest
     leaders and the strongest rivals get equal numbers of samples. It stops when swaps cannot gain enough.
     """
-    arms, mixture = len(law.means), Mixture(scale, law.largest_stake)
+    arms, mixture = len(law.means), Mixture(scale, law.largest_stake, depth)
     swaps = min(k, arms - k)
     state = _Runs(law, k, runs, seed, np.r_[mixture.stakes, -mixture.stakes])
     state.cells |= {"low": np.zeros((runs, arms)), "high": np.zeros((runs, arms)), "owed": np.zeros(runs)}
@@ -179,14 +179,14 @@ def lucb(law, k, tolerance, delta, scale, runs, seed, patience=np.inf):
     return None
 
 
-def race(law, k, tolerance, delta, scale, runs, seed, patience=np.inf):
+def race(law, k, tolerance, delta, scale, runs, seed, patience=np.inf, depth=4):
     """Successive accepts and rejects, on a mixture martingale for each pair of arms.
 
     Only a worse arm's wealth against one of the k best can mislead, so each pair has the level δ / k(K − k).
     The arms are independent, so that wealth is the product of a bet on one and a bet against the other.
     On `Discrete` arms this is the variance-adaptive betting race.
     """
-    arms, mixture = len(law.means), Mixture(scale, law.largest_stake)
+    arms, mixture = len(law.means), Mixture(scale, law.largest_stake, depth)
     level, size, settled = delta / (k * (arms - k)), len(mixture.stakes), 1e12
     state = _Runs(law, k, runs, seed, np.r_[mixture.stakes, -mixture.stakes])
     state.cells["fate"] = np.zeros((runs, arms))  # 1 if accepted, −1 if rejected
