@@ -260,26 +260,6 @@ def _overturning(algorithm: Algorithm, chosen: Mask, changes: Vector) -> Mask:
     return np.zeros(len(means), bool)
 
 
-class FailureStreak:
-    """Failures in a row that got the value of `on_failure`. Too many mean that nothing is being measured."""
-
-    def __init__(self, arm_count: int) -> None:
-        self.trials: list[int] = []
-        self._patience = min(max(12, 3 * arm_count), 200)
-        self._rarities: dict[int, float] = {}  # −log of each arm's share of failures before the streak
-        self._surprise = 0.0
-
-    def add(self, trial: int, arm: int, usual_share: float) -> None:
-        self.trials.append(trial)
-        self._surprise += self._rarities.setdefault(arm, -math.log(usual_share))
-
-    def is_outage(self, ever_succeeded: bool) -> bool:
-        if len(self.trials) < self._patience:
-            return False
-        # One hard replicate may fail every arm, so count as if the arms failed together.
-        return not ever_succeeded or self._surprise / len(self._rarities) > 2 * _ALARM
-
-
 def _thinned(values: Vector) -> Integers:
     """The places of some of the values, chosen by a hash so that copies stay or go together."""
     if len(values) <= _MOST_SORTED:

@@ -30,9 +30,9 @@ def take_snapshot(state: State, lock: AbstractContextManager[Any]) -> Snapshot:
         history_size=len(problem.history.values) - problem.missing,
         cost=ledger.cost(),
         pending=len(ledger.pending),
-        failures=state.failures,
-        substituted=len(state.substituted),
-        abandoned=state.abandonments,
+        failures=state.failures.count,
+        substituted=len(state.failures.substituted),
+        abandoned=state.failures.abandonments,
         reissued=len(state.reissued),
         checks=sum(max(end - ledger.filled[arm], 0) for arm, end in rounds.checks),
         corrected=len(state.corrected),
@@ -68,26 +68,13 @@ def message(state: State, refused: int | None = None) -> str:
             "widen the range, with update(noise=...) or `cpe-opt update --bounds`, or mend a typo, "
             "with correct(id, value) or `cpe-opt tell --correct`."
         )
-    if state.rounds.halt or not state.blocking:
+    if state.rounds.halt or not state.failures.blocking:
         return state.rounds.halt or ""
-    failure = next(iter(state.blocking.values()))
+    failure = next(iter(state.failures.blocking.values()))
     text = f"Trial {failure.trial} of arm {state.trial(failure.trial).arm!r} failed"
     text += f": {failure.reason}" if failure.reason else "."
-    advice = []
-    if not isinstance(state.settings.on_failure, str):
-        advice.append(
-            f"{len(state.blocking):,} trials in a row failed, so they do not count as "
-            f"{state.settings.on_failure:g}. If they should, say so again with update(on_failure=...) "
-            "or `cpe-opt update --on-failure`."
-        )
-    elif failure.kind != "error":
-        advice.append(
-            "Measuring it again would favour quick values. What is it worth? Tell it a value, or give one "
-            "for all such trials with update(on_failure=NUMBER) or `cpe-opt update --on-failure NUMBER`."
-        )
-        if failure.kind == "lost" and state.settings.on_failure == "stop":
-            advice.append('Give "retry" instead if the loss had nothing to do with the value.')
-    return " ".join([text.removesuffix(".") + ".", *advice]) if advice else text
+    advice = state.failures.advice(failure)
+    return f"{text.removesuffix('.')}. {advice}" if advice else text
 
 
 def observations(state: State) -> pd.DataFrame:
@@ -123,7 +110,7 @@ def observations(state: State) -> pd.DataFrame:
     elif state.settings.paired:
         columns["replicate"] = places
     columns["value"] = np.append(history.values, values)
-    columns["failed"] = np.isin(ids, list(state.substituted))
+    columns["failed"] = np.isin(ids, list(state.failures.substituted))
     columns["early"] = np.append(np.zeros(len(history.values), bool), early.repeat(counts))
     if state.recording is not None:
         columns["replayed"] = True

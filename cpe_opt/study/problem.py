@@ -133,9 +133,7 @@ def _pairs_pools(sets: DecisionSet, settings: Settings, pools: Pools) -> bool:
 def _only_set(sets: DecisionSet) -> Mask | None:
     """The feasible set, if there is provably just one. Raises if there is none."""
     face = whole_face(len(sets.arms))
-    first = sets.search(np.zeros(len(face)), face)
-    if first is None:
+    if sets.search(np.zeros(len(face)), face) is None:
         raise Error("no set is feasible, so there is nothing to choose")
-    farthest = sets.search(np.where(first.chosen, -1.0, 1.0), face)
-    alone = farthest is not None and farthest.excess < 1 and (farthest.chosen == first.chosen).all()
-    return first.chosen if alone else None
+    listed = sets.list_sets(face, 1)
+    return None if listed is None or not len(listed) else np.asarray(listed[0])

@@ -23,8 +23,9 @@ from cpe_solvers.arrays import OPEN, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Stats
 from cpe_solvers.registry import resolve_solver
+from cpe_solvers.stopping import watched
 
-LARGEST_ROUND = 500_000_000  # fresh values
+LARGEST_ROUND = 100_000_000  # fresh values
 _FIRST_CHECK = 32  # values; the guards look again whenever their number has doubled
 _Choice = TypeVar("_Choice")
 
@@ -144,7 +145,7 @@ class Rounds:
         if self.current is None:
             plan, work = self._counting_work(self.algorithm.plan)
             return Planned(plan and self._within_reach(plan), work)
-        with uninterrupted():
+        with uninterrupted(), watched(lambda: None):
             self._absorb()
         return Judged(*self._counting_work(self.algorithm.judge))
 
@@ -173,7 +174,7 @@ class Rounds:
     def check_intact(self) -> None:
         """A fault half-way through a change, as when memory runs out, must not count a round twice."""
         if self._changing:
-            raise Error("the study broke down inside a round; save(path) reads its values again")
+            raise Error("the study broke down inside a round; open its file again, or save it to one")
 
     @property
     def _max_loss(self) -> float:
@@ -191,6 +192,8 @@ class Rounds:
 
     def _within_reach(self, plan: Plan) -> Plan:
         task, size = self.task, plan.counts.sum(dtype=float)
+        if task.supply is not None and (self.read[plan.arms] + plan.counts > task.supply[plan.arms]).any():
+            raise ValueError("the algorithm planned more values than there are items")
         if size - len(self._problem.history.values) <= LARGEST_ROUND:
             return plan
         if task.max_cost is not None and task.price is not None and task.price.min() > 0:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -11,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from cpe_opt.study import facts
-from cpe_opt.study.facts import Choice, Fact, Failed, Recording
-from cpe_opt.study.guards import FailureStreak
+from cpe_opt.study.facts import Choice, Fact, Recording
+from cpe_opt.study.failures import Failures
 from cpe_opt.study.interrupts import uninterrupted
 from cpe_opt.study.ledger import Ledger
 from cpe_opt.study.problem import Problem
@@ -24,8 +23,6 @@ from cpe_opt.study.values import VALUE, Checker, OutOfRangeError
 from cpe_solvers.arrays import Integers
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Stats
-
-MOST_ATTEMPTS = 10  # at one trial, with on_failure="retry"
 
 
 class State:
@@ -42,16 +39,10 @@ class State:
         self.work = Stats()
         self.restated = False  # the noise changed after values were seen
 
-        self.failures = self.abandonments = 0
-        self.blocking: dict[int, Failed] = {}  # the failed trials that stop the study
-        self.substituted: dict[int, Failed] = {}  # the failed trials that got the number of `on_failure`
+        self.failures = Failures(self.ledger, settings.on_failure, problem.history.sizes)
         self.refused: dict[int, str] = {}  # the trials whose values are out of range, and how
         self.corrected: dict[int, bytes] = {}  # with the values that they were first told
-        self.abandoned: dict[int, str] = {}
         self.reissued: set[int] = set()
-        self._retries: dict[tuple[int, int], int] = {}  # by arm and position, the failed trial to replace
-        self._stand_ins: Counter[int] = Counter()  # by arm, values that stand in for failures
-        self._streak: FailureStreak | None = None
 
         self.check(settings)
         self.rounds = Rounds(problem, self.ledger, settings, record, retired=problem.origin.format == 1)
@@ -98,48 +89,46 @@ class State:
             return "halted"
         if rounds.certified:
             return "certified"
-        if self.blocking:
+        if self.failures.blocking:
             return "failure"
         if rounds.finished and not rounds.proven:
             return None if self.due else self._why_finished()
         if self.ledger.pending or self.due:
             return None
         wanted = self._next_retry() or self._queue.peek()
-        if wanted is None or self._affordable(*wanted) >= (wanted[1] if self._retries else 1):
+        if wanted is None or self._affordable(*wanted) >= (wanted[1] if self.failures.retries else 1):
             return None
         return self._tighter_limit()
 
     @property
     def due(self) -> bool:
         """Whether there is a choice to make."""
-        if self._streak is not None and self._outage():
+        if self.failures.substituted and self._outage():
             return True
         return not (self.ledger.awaited or self.refused) and self.rounds.due
 
     def choose(self) -> Choice:
-        if self._streak is not None and (trials := self._outage()):
+        if self.failures.substituted and (trials := self._outage()):
             return facts.Outage(list(trials))
         return self.rounds.choose(replayed=self.recording is not None)
 
     def to_measure_again(self) -> Iterator[int]:
         """The pending trials whose values could still matter, and would not replace an unwelcome outcome."""
-        return filter(self.may_measure, self.ledger.pending if self.stop_reason in (None, "failure") else ())
-
-    def may_measure(self, trial: int) -> bool:
-        failure = self.blocking.get(trial)
-        return trial in self.ledger.pending and (failure is None or failure.kind == "error")
+        return filter(
+            self.failures.may_measure, self.ledger.pending if self.stop_reason in (None, "failure") else ()
+        )
 
     def hand_out(self, limit: int, may_read_ahead: bool) -> list[Trial]:
         """Up to `limit` new trials: retries, then the current round, or else values ahead of it."""
         trials: list[Trial] = []
-        if self.blocking or self.refused:
+        if self.failures.blocking or self.refused:
             return trials
-        while self._retries and len(trials) < limit and self.stop_reason is None:
-            (arm, position), failed = next(iter(self._retries.items()))
+        while self.failures.retries and len(trials) < limit and self.stop_reason is None:
+            (arm, position), failed = next(iter(self.failures.retries.items()))
             if self._affordable(arm, n := self.ledger.counts[failed]) < n:
                 return trials
             trials.append(self.trial(self._issue(arm, position, n)))
-        if not self._retries:
+        if not self.failures.retries:
             self._take(self._queue, limit, trials)
             if may_read_ahead and not trials and self._queue.peek() is None:
                 self._take(self._ahead, limit, trials)
@@ -158,14 +147,15 @@ class State:
             case facts.Replayed():
                 self.recording = fact.recording
             case facts.Failed():
-                self._fail(fact)
+                self.failures.fail(fact)
             case facts.Abandoned():
-                self._abandon(fact)
+                self.failures.abandon(fact)
             case _:
                 self._change_course(fact)
                 self._line_up()
 
     def _change_course(self, fact: Fact) -> None:
+        """Take in a fact after which other trials may be needed."""
         match fact:
             case facts.Planned():
                 self._add_work(fact.work)
@@ -183,14 +173,11 @@ class State:
             case facts.Corrected():
                 for trial, values in fact.values.items():
                     self.corrected.setdefault(trial, self.ledger.values(trial))
-                    self._drop_stand_in(trial)
+                    self.failures.resolve(trial)
                     self.ledger.overwrite(trial, self._screened(trial, values))
                 self._restart()
             case facts.Outage():
-                self.blocking |= {trial: self.substituted[trial] for trial in fact.trials}
-                for trial in fact.trials:
-                    self._drop_stand_in(trial)
-                self.ledger.take_back(fact.trials)
+                self.failures.take_back(fact.trials)
                 self._restart()
             case facts.Restarted():
                 self._restart(fact.tolerances)
@@ -219,19 +206,12 @@ class State:
             for trial in list(self.refused):
                 self.ledger.overwrite(trial, self._screened(trial, self.ledger.values(trial)))
             self._restart()
-        if "on_failure" in fact.changes:  # measuring these again would leave their failures out
-            for failure in list(self.blocking.values()):
-                self._follow_policy(failure)
-        self.blocking = {
-            trial: failure for trial, failure in self.blocking.items() if failure.kind != "error"
-        }
+        self.failures.lift(fact.changes.get("on_failure"))
 
     # Values
 
     def _take_in(self, trial: int, values: bytes) -> None:
-        if trial in self.blocking:
-            del self.blocking[trial]
-        self._streak = None
+        self.failures.resolve(trial)
         self.ledger.record(trial, values)
 
     def _screened(self, trial: int, values: bytes) -> bytes:
@@ -258,56 +238,11 @@ class State:
         if self.problem.missing and (checker.noise is None or checker.noise.values is None):
             raise Error("the log's missing values count as the worst case, which needs Bounded(low, high)")
 
-    # Failures
-
-    def _abandon(self, fact: facts.Abandoned) -> None:
-        """Slow trials are the likeliest to be cut short, so a trial gets just one more chance."""
-        for trial in fact.trials:
-            self.abandonments += 1
-            if trial in self.abandoned:
-                self._fail(Failed(trial, f"it was abandoned twice ({fact.reason})", "lost"))
-            self.abandoned[trial] = fact.reason
-
-    def _fail(self, failure: Failed) -> None:
-        self.failures += 1
-        ledger, trial = self.ledger, failure.trial
-        arm, n = ledger.arms[trial], ledger.counts[trial]
-        known = ledger.filled[arm] + self.problem.history.sizes[arm]
-        usual_share = (self._stand_ins[arm] + n) / (max(known, self._stand_ins[arm]) + 2 * n)
-        self._follow_policy(failure)
-        if trial in self.substituted and self._streak is not None:
-            self._streak.add(trial, arm, usual_share)
-            self.version += 1
-
-    def _follow_policy(self, failure: Failed) -> None:
-        """Do with a failed trial what `on_failure` says."""
-        ledger, policy, trial = self.ledger, self.settings.on_failure, failure.trial
-        arm, n, attempts = ledger.arms[trial], ledger.counts[trial], ledger.attempts.get(trial, 0) + 1
-        self.blocking.pop(trial, None)
-        if not isinstance(policy, str):
-            self.substituted[trial] = failure
-            self._stand_ins[arm] += n
-            self._streak = self._streak or FailureStreak(len(self.problem.arms))
-            ledger.record(trial, self.checker.pack(arm, 1, policy) * n)
-        elif policy == "retry" and failure.kind != "timeout" and attempts < MOST_ATTEMPTS:
-            ledger.replace(trial)
-            self._retries[arm, ledger.positions[trial]] = trial
-        else:
-            self.blocking[trial] = failure
-
-    def _drop_stand_in(self, trial: int) -> None:
-        if self.substituted.pop(trial, None):
-            self._stand_ins[self.ledger.arms[trial]] -= self.ledger.counts[trial]
-        self._streak = None
-
     def _outage(self) -> Sequence[int]:
-        """The failures that must not count: a long streak, or all that a certificate would rest on."""
-        if self._streak is None or self.rounds.retired:
+        finding = self.rounds.algorithm.finding
+        if self.rounds.retired:
             return ()
-        succeeded = self.ledger.samples + len(self.problem.history.values) > self._stand_ins.total()
-        if not succeeded and self.rounds.proven:
-            return list(self.substituted)
-        return self._streak.trials if self._streak.is_outage(succeeded) else ()
+        return self.failures.outage(finding.best if finding and self.rounds.proven else None)
 
     # Handing out
 
@@ -360,12 +295,12 @@ class State:
         if position == ledger.issued[arm]:
             return ledger.issue(arm, position, n)
         with uninterrupted():
-            failed, trial = self._retries.pop((arm, position)), ledger.issue(arm, position, n)
+            failed, trial = self.failures.retries.pop((arm, position)), ledger.issue(arm, position, n)
             ledger.attempts[trial] = ledger.attempts.get(failed, 0) + 1
         return trial
 
     def _next_retry(self) -> tuple[int, int] | None:
-        failed = next(iter(self._retries.values()), None)
+        failed = next(iter(self.failures.retries.values()), None)
         return None if failed is None else (self.ledger.arms[failed], self.ledger.counts[failed])
 
     def _affordable(self, arm: int, n: int) -> int:
@@ -383,6 +318,8 @@ class State:
         pools, settings, rounds = self.problem.pools, self.settings, self.rounds
         if isinstance(rounds.algorithm, OnlyChoice):
             return "only_set"
+        if rounds.algorithm.finding is not None and "too_hard" in rounds.algorithm.finding.notes:
+            return "unproven"
         if pools is not None and (rounds.read == pools.sizes)[rounds.algorithm.fixed < 0].all():
             return "exhausted"
         if settings.budget is None and settings.max_cost is None:

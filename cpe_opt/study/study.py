@@ -183,7 +183,9 @@ class Study:
         """The pending trials that were given up once, and why."""
         with self._journal.reading:
             state = self._journal.state
-            return {trial: why for trial, why in state.abandoned.items() if trial in state.ledger.pending}
+            return {
+                trial: why for trial, why in state.failures.abandoned.items() if trial in state.ledger.pending
+            }
 
     @property
     def progress(self) -> Progress:
@@ -281,9 +283,9 @@ class Study:
         with self._journal.writing:
             state = self._measured_state()
             trial = _known_id(state, id)
-            if state.may_measure(trial):
+            if state.failures.may_measure(trial):
                 self._journal.add(facts.Failed(trial, str(reason), kind))
-            elif state.ledger.ranks[trial] >= 0 and trial not in state.substituted:
+            elif state.ledger.ranks[trial] >= 0 and trial not in state.failures.substituted:
                 raise Error(f"trial {trial} already has a value, so it cannot fail")
         self._journal.advance()
 
@@ -293,7 +295,9 @@ class Study:
             raise Error(f"abandon takes a list of ids, not {ids!r}")
         with self._journal.writing:
             state = self._journal.state
-            if trials := list(filter(state.may_measure, dict.fromkeys(_known_id(state, id) for id in ids))):
+            if trials := list(
+                filter(state.failures.may_measure, dict.fromkeys(_known_id(state, id) for id in ids))
+            ):
                 self._journal.add(facts.Abandoned(trials, str(reason)))
 
     def update(
@@ -321,7 +325,9 @@ class Study:
                     changes["noise"] = noise
             state.check(new := replace(old, **changes))
             changes = {name: getattr(new, name) for name in changes}
-            lifts = any(on_failure is not None or each.kind == "error" for each in state.blocking.values())
+            lifts = any(
+                on_failure is not None or each.kind == "error" for each in state.failures.blocking.values()
+            )
             if lifts or "noise" in changes or any(getattr(old, name) != changes[name] for name in changes):
                 self._journal.add(facts.Updated(changes, declared=False))
         self._journal.advance()

@@ -19,3 +19,8 @@ def tmp_path():
     """In memory if the system offers it: these tests sync thousands of times, and disks can be slow."""
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
         yield Path(folder).resolve()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a study?#%20.db"

@@ -3,6 +3,8 @@
 import numpy as np
 
 import cpe_opt as cpe
+from cpe_opt.algorithms import Race
+from cpe_opt.algorithms.base import Task
 
 MEANS = {"a": 0.9, "b": 0.7, "c": 0.4, "d": 0.1}
 SETS = cpe.TopK(list(MEANS), 2)
@@ -26,6 +28,11 @@ def study(sets=SETS, **settings):
 
 def explore(measure=coin, sets=SETS, **settings):
     return cpe.explore(sets, measure, **COINS | settings)
+
+
+def race_class():
+    """The form of the race that `study()` runs."""
+    return type(Race.for_task(Task(SETS, COINS["noise"].for_arms(SETS.arms), 0.05, 0.02)))
 
 
 def finish(study, measure=coin):

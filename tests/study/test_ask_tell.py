@@ -12,7 +12,20 @@ import pytest
 
 import cpe_opt as cpe
 from cpe_opt.study import TrialError
-from tests.study.support import COINS, PAIR, SETS, TIED, coin, explore, fair, finish, step, streams, study
+from tests.study.support import (
+    COINS,
+    PAIR,
+    SETS,
+    TIED,
+    coin,
+    explore,
+    fair,
+    finish,
+    race_class,
+    step,
+    streams,
+    study,
+)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +125,20 @@ def test_tell_many_is_all_or_none():
     assert running.tell_many([(a, 1), (float(a), 1)]) == 1
     assert running.tell_many(pd.Series({a: 1, b: 0, c: 0})) == 2
     assert streams(running) == {"a": [1], "b": [0], "c": [0]}
+
+
+@pytest.mark.parametrize("given", [[0.5], 0.5, [(0, 1, 2)], None])
+def test_tell_many_names_what_it_takes(given):
+    with pytest.raises(cpe.Error, match="from id to value"):
+        study().tell_many(given)
+
+
+def test_an_arm_may_be_free():
+    price = {"a": 0, "b": 1, "c": 1, "d": 0}
+    assert explore(price=price, max_cost=5000, batched=True).certified
+    assert explore(price=0, max_cost=0).cost == 0
+    with pytest.raises(cpe.Error, match="price is 0"):
+        study(price=price, max_cost=9, delta=None)
 
 
 def test_a_reissued_trial_is_unchanged():
@@ -335,7 +362,7 @@ def test_ctrl_c_at_any_moment_of_ask_and_tell_changes_nothing():
 def test_an_interrupted_solver_does_not_count_a_round_twice(monkeypatch):
     running = study()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(cpe.algorithms.Race, "judge", lambda self: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(race_class(), "judge", lambda self: (_ for _ in ()).throw(KeyboardInterrupt))
         finish(running)
     assert running.result().samples > 0 and running.result().max_loss < 2.001
     assert finish(running) == explore()

@@ -71,9 +71,8 @@ def test_what_is_no_number_is_refused_and_changes_nothing(bad):
     assert finish(running) == explore()
 
 
-@pytest.mark.parametrize("on_failure", ["stop", "retry"])
 @pytest.mark.parametrize("n_jobs", [1, 3])
-def test_an_arm_that_always_fails_stops_the_study_by_name(on_failure, n_jobs):
+def test_an_arm_that_always_fails_stops_the_study_by_name(n_jobs):
     measured = []
 
     def measure(trial):
@@ -82,11 +81,27 @@ def test_an_arm_that_always_fails_stops_the_study_by_name(on_failure, n_jobs):
         measured.append(trial)
         return coin(trial)
 
-    result = explore(measure, on_failure=on_failure, n_jobs=n_jobs)
+    result = explore(measure, n_jobs=n_jobs)
     assert (result.certified, result.stop_reason) == (False, "failure")
     assert "'c'" in str(result) and "no route" in str(result) and isinstance(result.error, OSError)
     assert len(result.study.observations()) == result.samples == len(measured) > 0
     assert "c" in result.undecided
+
+
+def test_the_tenth_failure_of_a_retried_trial_stops_the_study():
+    running = study(on_failure="retry")
+    while not running.done:
+        [trial] = running.ask(1)
+        running.fail(trial.id, "no route") if trial.arm == "c" else running.tell(trial.id, coin(trial))
+    result = running.result()
+    assert (result.stop_reason, result.failures, trial.attempt) == ("failure", 10, 9) and "'c'" in str(result)
+
+
+def test_a_large_known_term_does_not_hide_the_other_sets():
+    rows = [({"a": 1, "b": 1}, 1, 1), ({"a": 1, "y": -1}, 0, 0)]
+    sets = cpe.BinaryProgram(["a", "b"], rows, {"y": (0, 1, True)}, known={"y": 10}, goal="max")
+    result = explore(lambda trial: 100.0 * (trial.arm == "b"), sets, noise=cpe.Bounded(0, 100))
+    assert result.certified and result.best == ("b",)
 
 
 def test_failures_that_hide_slowness_do_not_certify():
@@ -165,7 +180,7 @@ def test_many_workers_get_distinct_trials(tmp_path, pool):
 
 @pytest.mark.parametrize("measure", [support.HeldGenerator(), support.from_module_generator])
 def test_a_copied_generator_does_not_repeat_its_noise(pool, measure):
-    result = explore(measure, PAIR, noise=cpe.SubGaussian(1), budget=60, executor=pool)
+    result = explore(measure, PAIR, noise=cpe.SubGaussian(1), delta=1e-9, budget=60, executor=pool)
     assert result.study.observations()["value"].nunique() == result.samples == 60
 
 

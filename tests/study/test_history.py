@@ -64,6 +64,18 @@ def test_values_that_overtook_a_missing_one_are_no_history(caplog):
     assert (len(kept["a"]), kept["b"]) == (3, streams(first)["b"])
 
 
+@pytest.mark.parametrize("items", [None, [{"text": n} for n in range(30)], [(n, None) for n in range(30)]])
+def test_every_label_makes_the_round_trip(items):
+    sets = cpe.TopK([3, 10, None, "3", ("a", 1), 2.5], 1)
+    first = explore(fair, sets, items=items, **TIED | {"budget": 60}).study.observations()
+    second = study(sets, items=items, history=first, budget=0).observations()
+
+    def rows(table):
+        return sorted(map(repr, table.drop(columns="id").to_numpy().tolist()))
+
+    assert rows(second) == rows(first)
+
+
 def test_counts_are_shuffled():
     counts = pd.DataFrame({"arm": ["a", "a", "b", "b"], "value": [1, 0, 0, 1], "count": [400, 600, 400, 600]})
     running = study(PAIR, history=counts)
@@ -81,7 +93,7 @@ def test_no_arm_gets_an_item_twice(settings):
 
 
 def test_each_arm_has_its_own_random_order():
-    seen = explore(fair, items=range(300), **TIED | {"budget": 200}).study.observations()
+    seen = explore(fair, items=range(300), paired=False, **TIED | {"budget": 200}).study.observations()
     orders = [tuple(items[:20]) for _, items in seen.groupby("arm")["item"]]
     assert len({*orders, *(tuple(sorted(order)) for order in orders)}) == 8
 

@@ -1,8 +1,10 @@
 import enum
+import os
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,14 +15,9 @@ from cpe_opt.algorithms.base import Finding, Plan
 from cpe_opt.study.facts import Judged, Planned
 from cpe_opt.study.storage.rows import from_row, to_row
 from cpe_solvers.oracle import Stats
-from tests.study.support import MEANS, SETS, TIED, coin, explore, fair, finish, step, study
+from tests.study.support import MEANS, SETS, TIED, coin, explore, fair, finish, race_class, step, study
 
 BUDGET_ONLY = {"delta": None, "tolerance": 0, "budget": 80}
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "a study?#%20.db"
 
 
 def sql(path, *statements):
@@ -154,7 +151,7 @@ def test_a_drawn_seed_is_stored_and_ids_differ(path, tmp_path):
 
 
 def test_the_first_stored_choice_counts_and_no_solver_holds_the_lock(path, monkeypatch):
-    expected, judge = explore(), cpe.algorithms.Race.judge
+    expected, judge = explore(), race_class().judge
     slow, quick = study(storage=path), study(storage=path)
 
     def overtaken(self):
@@ -163,7 +160,7 @@ def test_the_first_stored_choice_counts_and_no_solver_holds_the_lock(path, monke
         assert not quick.done and quick.result().rounds == 1
         return Finding(judge(self).best, self.fixed, max_loss=0.0)
 
-    monkeypatch.setattr(cpe.algorithms.Race, "judge", overtaken)
+    monkeypatch.setattr(race_class(), "judge", overtaken)
     slow.tell_many({trial.id: coin(trial) for trial in slow.ask()})
     assert slow.result() == quick.result() and finish(slow).trace == expected.trace
 
@@ -214,3 +211,39 @@ def test_paths_that_cannot_hold_a_study(path):
     assert not path.exists()
     path.touch()
     assert explore(sets=SETS, storage=path, budget=5).samples == 5
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_may_be_forked_while_another_thread_writes(path):
+    code = """
+import gc, os, signal, sys, threading
+from tests.study.support import TIED, fair, step, study
+running = study(storage=sys.argv[1], **TIED)
+writer = threading.Thread(target=step, args=(running, 150, fair))
+writer.start()
+for _ in range(10):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        step(running, 1, fair)
+        del running
+        gc.collect()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+writer.join()
+"""
+    subprocess.run([sys.executable, "-c", code, path], check=True, timeout=120, cwd=Path(__file__).parents[2])
+    assert cpe.Study.open(path).result().samples == 160
+
+
+def test_a_script_may_name_any_noise_that_the_study_has_had(path):
+    wider = cpe.Bounded(0, dict.fromkeys(MEANS, 2))
+    study(storage=path).update(noise=wider)
+    assert study(storage=path).settings == study(storage=path, noise=wider).settings
+    with pytest.raises(cpe.Error, match=r"update\(noise"):
+        study(storage=path, noise=cpe.Bounded(0, 3))
+
+
+def test_a_round_that_could_never_end_is_refused_and_leaves_no_file(path):
+    with pytest.raises(cpe.Error, match="the limit is"):
+        study(noise=cpe.SubGaussian(1), min_round=10**12, storage=path)
+    assert not path.exists()

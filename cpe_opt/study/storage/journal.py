@@ -20,6 +20,7 @@ from cpe_opt.study.state import State
 from cpe_opt.study.storage.database import Database
 from cpe_opt.study.storage.rows import from_row, to_row
 from cpe_solvers.errors import Error
+from cpe_solvers.stopping import watched
 
 
 class Journal:
@@ -42,7 +43,7 @@ class Journal:
             self.state.apply(fact)
         else:
             ledger = self.state.ledger
-            with uninterrupted():
+            with uninterrupted(), watched(lambda: None):
                 before = len(ledger.arms), ledger.told
                 self.state.apply(fact)
                 if self.path is None and not isinstance(fact, Told | Planned | Judged | Checked):
@@ -113,7 +114,6 @@ class FileJournal(Journal):
         self._database, self._blank = database, blank
         self._astray = state is None  # the state may differ from what the file holds
         self._kept = False  # in the present transaction
-        self._using = threading.RLock()  # the connection; unlike `lock`, never held during a solve
         with _forking:
             _journals.add(self)
 
@@ -131,16 +131,11 @@ class FileJournal(Journal):
         return twin.advance()
 
     def close(self) -> None:
-        with self.lock, self._using:
+        with self.lock:
             self._database.close()
 
     def enter(self, writes: bool) -> None:
         self.lock.acquire()
-        try:
-            self._using.acquire()
-        except BaseException:
-            self.lock.release()
-            raise
         self._kept = False
         try:
             self._catch_up()  # most of the reading happens before the file is locked
@@ -149,7 +144,7 @@ class FileJournal(Journal):
                 self._catch_up()
         except BaseException:
             self._abandon()
-            self._release()
+            self.lock.release()
             raise
 
     def leave(self, writes: bool, error: BaseException | None) -> None:
@@ -162,12 +157,6 @@ class FileJournal(Journal):
         except BaseException:
             self._abandon()
             raise
-        finally:
-            self._release()
-
-    def _release(self) -> None:
-        try:
-            self._using.release()
         finally:
             self.lock.release()
 
@@ -206,7 +195,8 @@ class _Access:
         self._journal.leave(self._writes, error)
 
 
-# An SQLite connection must not cross a fork, so a fork waits for transactions and closes all connections.
+# An SQLite connection must not cross a fork, nor must a lock that another thread holds during a choice.
+_FORK_SECONDS = 5.0  # the longest wait for such a thread, which may itself be waiting for the fork
 _journals: weakref.WeakSet[FileJournal] = weakref.WeakSet()
 _paused: list[FileJournal] = []
 _forking = threading.RLock()
@@ -215,23 +205,20 @@ _forking = threading.RLock()
 def _before_fork() -> None:
     _forking.acquire()
     for journal in list(_journals):
-        journal._using.acquire()
-        _paused.append(journal)
-        journal._database.close()
+        if journal.lock.acquire(timeout=_FORK_SECONDS):
+            _paused.append(journal)
+            journal.close()
 
 
 def _after_fork() -> None:
     while _paused:
-        _paused.pop()._using.release()
+        _paused.pop().lock.release()
     _forking.release()
 
 
 def _after_fork_in_child() -> None:
-    for journal in _paused:
-        if journal.lock.acquire(blocking=False):
-            journal.lock.release()
-        else:  # a thread that the child does not have was in the middle of a choice
-            journal.lock, journal._astray = threading.RLock(), True
+    for journal in set(_journals).difference(_paused):
+        journal.lock, journal._astray = threading.RLock(), True
     _after_fork()
 
 
