@@ -27,7 +27,7 @@ from cpe_solvers.stopping import checkpoint
 
 MAX_ARMS = 20_000
 MOST_LISTED = 512
-# A quick view lists at most this many sets, and makes this many calls for challengers in each `margins`.
+# A quick view lists at most this many sets, and calls for at most this many challengers in `margins`.
 QUICKLY_LISTED, PROBES = 32, 30
 # An answer is checked against this many earlier ones. It may trail them by this share of the largest weight.
 REMEMBERED, SLOPPINESS = 16, 1e-6
@@ -159,6 +159,8 @@ class OracleSet(DecisionSet):
 
 class _OracleSearch(Search):
     """Each node is one call, which solves it."""
+
+    steering_failures, screening_failures = 2, 1
 
     def __init__(self, family: OracleSet, weights: Vector, fixed: Face, pool: Pool) -> None:
         super().__init__(weights, fixed, Box(np.zeros(len(fixed)), np.ones(len(fixed))), pool)

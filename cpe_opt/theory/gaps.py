@@ -9,7 +9,7 @@ from cpe_solvers.arrays import Face, Mask, Vector, lead, whole_face
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
 from cpe_solvers.rounding import rounding_allowance
-from cpe_solvers.screen import best_gains
+from cpe_solvers.version_space import best_gains
 
 
 def least_ratio(oracle: Oracle, means: Vector, chosen: Mask, fixed: Face) -> tuple[float, Mask]:

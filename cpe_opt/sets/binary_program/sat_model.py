@@ -195,6 +195,7 @@ class _Circuit:
     """The arcs of one circuit constraint. A node with a loop that is taken stays out of the circuit."""
 
     def __init__(self, arcs: Integers, column_of: Integers) -> None:
+        arcs = arcs[:, np.argsort(arcs[0], kind="stable")]
         self._tail, self._head = np.unique(arcs[:2], return_inverse=True)[1].reshape(2, -1)
         self._negated, self._column = arcs[2] < 0, column_of[np.maximum(arcs[2], ~arcs[2])]
 
@@ -207,19 +208,17 @@ class _Circuit:
         flow = np.where(self._negated, 1 - point[self._column], point[self._column])
         loop, used = tail == head, flow > VIOLATION
         skipped = np.bincount(tail, flow * loop, nodes)
-        count, group = connected_components(
-            csr_array((flow[used], (tail[used], head[used])), shape=(nodes, nodes))
-        )
-        for name in range(count if count > 1 else 0):
+        layout = head[used].astype(np.int32), tail[used].searchsorted(np.arange(nodes + 1)).astype(np.int32)
+        group = connected_components(csr_array((flow[used], *layout), shape=(nodes, nodes)))[1]
+        sizes = np.bincount(group)
+        for name in np.argsort(sizes, kind="stable")[:-1].tolist():
             inside = group == name
+            # The arcs within the group leave room for one that leads out, unless a witness stays out.
             witnesses = [np.where(side, skipped, np.inf).argmin() for side in (inside, ~inside)]
-            terms = (inside[tail] & ~inside[head]) | (loop & np.isin(tail, witnesses))
-            if flow @ terms < 1 - VIOLATION:
-                signs = np.where(self._negated, -1.0, 1.0)
-                yield (
-                    np.bincount(self._column, terms * signs, len(point)).astype(float),
-                    1.0 - (terms & self._negated).sum(),
-                )
+            terms = 1.0 * (loop & np.isin(tail, witnesses)) - (inside[tail] & inside[head])
+            if flow @ terms < (least := 1.0 - sizes[name]) - VIOLATION:
+                row = np.bincount(self._column, np.where(self._negated, -terms, terms), len(point))
+                yield row.astype(float), least - terms @ self._negated
 
 
 def _subtour_cuts(circuits: list[_Circuit], point: Vector) -> Rows | None:

@@ -24,8 +24,8 @@ from cpe_solvers.stopping import checkpoint
 
 # Nodes for all the arms of one call of `margins`, and for finding any set at all.
 PROBING_NODES, FEASIBILITY_NODES = 100, 20_000
-# The fruitless searches that end a call of `steer` and of `screen`, and the share of a loss that is fruit.
-STEERING_FAILURES, SCREENING_FAILURES, MUCH_BETTER = 5, 2, 0.8
+# A challenger is much better than the last if it has at most this share of its loss.
+MUCH_BETTER = 0.8
 # A box that can gain no more than this share of the weights is left closed, and counts towards the excess.
 NEGLIGIBLE = 1e-12
 # The share of the weights that a MIP solver's tolerances may leave in doubt.
@@ -92,6 +92,9 @@ def require_exact(search: Search) -> Mask | None:
 
 class Search(ABC):
     """A search for the best set of one face under one set of weights. It starts from the pool's best."""
+
+    # The fruitless searches that end a call of `steer`, and of `screen`.
+    steering_failures, screening_failures = 5, 2
 
     def __init__(self, weights: Vector, fixed: Face, box: Box, pool: Pool | None = None) -> None:
         self.weights, self.fixed, self.box = np.where(fixed == OPEN, weights, 0.0), fixed, box.on(fixed)
@@ -180,11 +183,12 @@ class Search(ABC):
         if (best := self.optimum()) is None:
             return None
         pool, failures = self.pool, 0
-        pool.clock += 1
+        if not pool.advance(self.weights, self.fixed):
+            return self._margins(best)
         arms, found, reach = self._doubtful(best.chosen)
         waited = (pool.clock - pool.probed[arms]) * np.where(found[arms] == -np.inf, 4, 1)
         for arm in arms[np.argsort(-waited / (np.arange(len(arms)) + 8), kind="stable")].tolist():
-            if nodes <= 0 or failures == STEERING_FAILURES:
+            if nodes <= 0 or failures == self.steering_failures:
                 break
             if reach[arm] > found[arm] + self.negligible:
                 before, pool.probed[arm] = self.total - found[arm], pool.clock
@@ -203,7 +207,7 @@ class Search(ABC):
         arms, found, reach = self._doubtful(chosen)
         arms = arms[(found[arms] < cutoff) & (reach[arms] >= cutoff)]
         for arm in arms[np.lexsort((found[arms], reach[arms]))].tolist():
-            if failures == SCREENING_FAILURES:
+            if failures == self.screening_failures:
                 break
             if found[arm] < cutoff:
                 self._probe(chosen, arm, found, nodes, cutoff)

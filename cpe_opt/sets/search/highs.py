@@ -13,8 +13,8 @@ from cpe_solvers.arrays import Mask, Vector
 from cpe_solvers.linear import Rows
 from cpe_solvers.stopping import checkpoint, interruptibly
 
-# An LP with fewer coefficients is over in milliseconds, so a thread to watch it would be most of its cost.
-_SMALL = 5_000
+# Most LPs end within this many steps times coefficients. That takes milliseconds, and needs no watching.
+_BRIEF = 2e7
 # The largest coefficient of the objective. HiGHS's tolerances are absolute, and this makes them small.
 _OBJECTIVE_BITS = 12
 # More than those tolerances can hide: in a bound, and for each column, for each unit of its range.
@@ -44,15 +44,15 @@ class LinearProgram:
 
     def __init__(self, rows: Rows) -> None:
         width = rows.matrix.shape[1]
-        self._columns, self._size = np.arange(width, dtype=np.int32), rows.matrix.nnz
+        self._columns = np.arange(width, dtype=np.int32)
         self._objective, self._scale = np.zeros(width), 1.0
         self._box = Box(np.zeros(width), np.ones(width))
         self._highs = _load(rows, self._objective, self._box, np.zeros(width, bool))
-        _set(self._highs, simplex_strategy=0, simplex_iteration_limit=10_000 + 20 * sum(rows.matrix.shape))
+        self._brief, self._long = int(_BRIEF / (rows.matrix.nnz + 2000)), 10_000 + 20 * sum(rows.matrix.shape)
+        _set(self._highs, simplex_strategy=0, simplex_iteration_limit=self._brief)
 
     def add(self, rows: Rows) -> None:
         matrix = rows.matrix
-        self._size += matrix.nnz
         self._highs.addRows(
             len(rows.low), rows.low, rows.high, matrix.nnz, matrix.indptr, matrix.indices, matrix.data
         )
@@ -66,11 +66,14 @@ class LinearProgram:
         changed = columns[(box.low != self._box.low) | (box.high != self._box.high)]
         highs.changeColsBounds(len(changed), changed, box.low[changed], box.high[changed])
         self._box = box
-        if self._size < _SMALL:
-            checkpoint()
-            highs.run()
-        else:
-            _run(highs)
+        checkpoint()
+        highs.run()
+        if highs.getModelStatus().name == "kIterationLimit":
+            _set(highs, simplex_iteration_limit=self._long)
+            try:
+                _run(highs)
+            finally:
+                _set(highs, simplex_iteration_limit=self._brief)
         if highs.getModelStatus().name != "kOptimal":
             return None
         solution = highs.getSolution()

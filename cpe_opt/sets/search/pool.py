@@ -25,8 +25,16 @@ class Pool:
         self._used: Integers = np.zeros(16, np.int64)
         self._row_of: dict[bytes, int] = {}
         self._ceilings: deque[tuple[Vector, Face, float]] = deque(maxlen=_CEILINGS_KEPT)
-        # How many times `margins` was asked, and when it last searched for each arm's challenger.
+        # The weights that have been steered by so far, and when each arm's challenger was last sought.
         self.clock, self.probed = 0, np.zeros(arm_count, np.int64)
+        self._steered = np.full(arm_count, np.nan)
+
+    def advance(self, weights: Vector, fixed: Face) -> bool:
+        """Move the clock on, unless the open arms' weights are as last time, but for a common part."""
+        change, self._steered = (weights - self._steered)[fixed == OPEN], weights
+        is_new = len(change) > 0 and not np.ptp(change) <= relative_error(0) * np.abs(weights).max()
+        self.clock += is_new
+        return is_new
 
     def add(self, point: Vector, known: float) -> None:
         key = self._key(point)
