@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import signal
 import threading
 import time
@@ -61,10 +62,12 @@ class Interrupts:
         self._handles = False
 
     def __enter__(self) -> Self:
-        self._usual = signal.getsignal(signal.SIGINT)
+        self.usual_handler = signal.getsignal(signal.SIGINT)
         # As in a background job; the clock still needs the signal.
-        self._ignored = self._usual is signal.SIG_IGN
-        wanted = self._usual is signal.default_int_handler or (self._ignored and self._clock is not None)
+        self._ignored = self.usual_handler is signal.SIG_IGN
+        wanted = self.usual_handler is signal.default_int_handler or (
+            self._ignored and self._clock is not None
+        )
         self._handles = wanted and _on_main_thread()
         if self._handles:
             signal.signal(signal.SIGINT, self._on_signal)
@@ -80,7 +83,7 @@ class Interrupts:
             self._clock.join()
         if self._handles:
             _handling.reset(self._token)
-            signal.signal(signal.SIGINT, self._usual)
+            signal.signal(signal.SIGINT, self.usual_handler)
 
     def interrupt(self) -> None:
         """The first step, for Ctrl-C."""
@@ -116,6 +119,17 @@ class Interrupts:
         if self._handles and self.armed and hasattr(signal, "pthread_kill"):
             # Breaks into a measurement that hangs.
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+def _leave_the_parents_run() -> None:
+    """A forked child answers Ctrl-C as it would outside a run."""
+    if isinstance(run := getattr(signal.getsignal(signal.SIGINT), "__self__", None), Interrupts):
+        signal.signal(signal.SIGINT, run.usual_handler)
+        _handling.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_the_parents_run)
 
 
 def _on_main_thread() -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import multiprocessing
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from collections import Counter, OrderedDict, deque
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
 from itertools import pairwise
+from pathlib import Path
 from types import SimpleNamespace
 
 import cloudpickle
@@ -373,6 +375,20 @@ def test_explore_takes_a_coroutine_also_inside_a_running_loop(n_jobs):
     assert explore(lambda trial: client(trial), n_jobs=n_jobs).trace == expected
 
 
+def test_the_manuals_async_example_finds_the_best_prompt(capsys):
+    page = (Path(__file__).parents[2] / "docs" / "measuring.md").read_text("utf-8")
+    stand_in, example, *_ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(stand_in + example.replace("delta=0.05", "delta=1e-6"), {})
+    assert "Best set: Think step by step." in capsys.readouterr().out
+
+
+def test_a_coroutine_may_run_a_study_of_its_own():
+    async def outer(trial):
+        return explore(Client(1), budget=4).samples / 4
+
+    assert explore(outer, budget=4).study.observations()["value"].tolist() == [1] * 4
+
+
 def test_a_coroutine_that_raises_is_a_failure():
     async def measure(trial):
         return coin(trial) if trial.id < 9 else 1 / 0
@@ -438,12 +454,15 @@ def test_a_stop_ends_a_solve_and_the_result_starts_no_other(storage, stop, n_job
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_that_measure_forks_leaves_the_run_alone(tmp_path):
     script = f"""if True:
-        import os, sys
+        import os, signal, sys
         from tests.study.support import coin, explore
+
+        signal.signal(2, usual := signal.default_int_handler)
 
         def measure(trial):
             if trial.id < 3:
-                os.waitpid(os.fork() or sys.exit(), 0)
+                child = os.fork() or sys.exit(signal.getsignal(2) is not usual)
+                assert os.waitpid(child, 0)[1] == 0
             return coin(trial)
 
         result = explore(measure, storage={str(tmp_path / "s.db")!r}, timeout=50)
