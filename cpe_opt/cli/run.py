@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -216,8 +217,9 @@ class Command:
         pools = items.values() if isinstance(items, Mapping) else [items]
         texts: dict[str, Iterable[str]] = {name: column.values() for name, column in self._columns.items()}
         texts["{item}"] = (label_text(item) for pool in pools for item in pool)
-        for program, switch, script in zip(words, words[1:], words[2:], strict=False):
-            if Path(program).name in _SHELLS and re.fullmatch(r"-\w*c", switch) and script not in texts:
+        from_shell = dropwhile(lambda word: Path(word).name not in _SHELLS, words)
+        for switch, script in pairwise(from_shell):
+            if re.fullmatch(r"-\w*c", switch) and script not in texts:
                 for name in _PLACEHOLDER.findall(script):
                     for text in filter(_SHELL_SYNTAX.search, texts.get(name, ())):
                         advice = f"""give it as an argument, as in: sh -c 'program "$1"' _ {name}"""

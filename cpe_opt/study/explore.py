@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 from cpe_opt.noise import Noise, PerArm
 from cpe_opt.sets.base import DecisionSet
@@ -22,6 +22,10 @@ from cpe_solvers.solver import Solver
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cpe_opt.tables.log import Log
+
+    _Table: TypeAlias = pd.DataFrame | Log | str | os.PathLike[str]
+
 
 class StudyKeywords(TypedDict, total=False):
     """The keywords of `Study`, which describes them."""
@@ -35,8 +39,8 @@ class StudyKeywords(TypedDict, total=False):
     price: PerArm | None
     algorithm: str | None
     solver: str | Solver | None
-    items: Sequence[Any] | Mapping[Any, Sequence[Any]] | pd.DataFrame | str | os.PathLike[str] | None
-    history: Mapping[Any, Any] | pd.DataFrame | str | os.PathLike[str] | None
+    items: Sequence[Any] | Mapping[Any, Sequence[Any]] | _Table | None
+    history: Mapping[Any, Any] | _Table | None
     paired: bool | None
     population: bool | None
     batched: bool | int | None

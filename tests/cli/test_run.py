@@ -67,8 +67,9 @@ def test_columns_of_the_arms_file_fill_placeholders_and_stay_text(cli):
 
 
 def test_paired_seeds_reach_the_command(cli):
-    cli.best_of("ab", "--paired", "--budget", 8)
-    cli("run", "s.db", "--", script(cli, 'echo "$2" >> "$1"; echo 1'), "{arm}", "{seed}", code=3)
+    arms = cli.write("arms.csv", "arm\na\nb\n")
+    cli("init", "s.db", "--arms", arms, "--top", 1, "--maximize", "--paired", "--budget", 8)
+    cli("run", "s.db", "--", script(cli, 'echo "$2" >> "$1"; echo 1'), "{arm}", "{seed}")
     a, b = (Path(arm).read_text().split() for arm in "ab")
     assert a == b and len(set(a)) == 4
 

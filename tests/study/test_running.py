@@ -24,6 +24,7 @@ import pytest
 from scipy.stats import norm
 
 import cpe_opt as cpe
+from cpe_opt.algorithms.race.independent import IndependentRace as Race
 from cpe_opt.study.storage.connection import Connection
 from cpe_solvers.stopping import interruptibly
 from tests.study import support
@@ -232,7 +233,7 @@ def test_when_every_call_raises_the_run_stops_early_and_shows_the_error(storage,
 
 
 @posix
-@pytest.mark.parametrize("owner, step", [(cpe.algorithms.Race, "absorb"), (cpe.Study, "result")])
+@pytest.mark.parametrize("owner, step", [(Race, "absorb"), (cpe.Study, "result")])
 def test_ctrl_c_pressed_again_and_again_still_leaves_a_result(monkeypatch, owner, step):
     original = getattr(owner, step)
 
@@ -249,11 +250,9 @@ def test_ctrl_c_pressed_again_and_again_still_leaves_a_result(monkeypatch, owner
 
 @posix
 def test_ctrl_c_waits_for_a_round_to_be_absorbed(monkeypatch):
-    expected, absorb = explore(), cpe.algorithms.Race.absorb
+    expected, absorb = explore(), Race.absorb
     with monkeypatch.context() as patch:
-        patch.setattr(
-            cpe.algorithms.Race, "absorb", lambda *a: absorb(*a) or signal.raise_signal(signal.SIGINT)
-        )
+        patch.setattr(Race, "absorb", lambda *a: absorb(*a) or signal.raise_signal(signal.SIGINT))
         result = explore()
     assert (result.stop_reason, result.rounds) == ("interrupted", 1)
     assert result.study.run(coin) == expected
@@ -473,7 +472,7 @@ def test_a_child_that_measure_forks_leaves_the_run_alone(tmp_path):
 
 def test_a_fault_in_a_solver_raises_with_the_result_so_far(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(cpe.RunError, match="ZeroDivisionError") as stop:
-        patch.setattr(cpe.algorithms.Race, "judge", lambda self: 1 / 0)
+        patch.setattr(Race, "judge", lambda self: 1 / 0)
         explore()
     assert stop.value.result.samples > 0 and isinstance(stop.value.__cause__, ZeroDivisionError)
     assert stop.value.result.study.run(coin) == explore()
@@ -597,7 +596,7 @@ def test_workers_that_start_alike_do_not_draw_alike(measure):
     np.random.normal()  # noqa: NPY002
     cached_generator()
     with ProcessPoolExecutor(3, multiprocessing.get_context("fork"), support.make_worker_generator) as pool:
-        result = explore(measure, PAIR, noise=cpe.SubGaussian(1), budget=60, executor=pool, paired=True)
+        result = cpe.explore(PAIR, measure, goal="max", budget=60, executor=pool, paired=True)
     assert result.study.observations()["value"].nunique() == 60
 
 
