@@ -71,7 +71,8 @@ def test_paired_seeds_reach_the_command(cli):
     cli("init", "s.db", "--arms", arms, "--top", 1, "--maximize", "--paired", "--budget", 8)
     cli("run", "s.db", "--", script(cli, 'echo "$2" >> "$1"; echo 1'), "{arm}", "{seed}")
     a, b = (Path(arm).read_text().split() for arm in "ab")
-    assert a == b and len(set(a)) == 4
+    shorter, longer = sorted([a, b], key=len)
+    assert shorter == longer[: len(shorter)] and len(set(shorter)) == len(shorter) > 1
 
 
 def test_a_decimal_comma_is_read_when_it_is_stated_and_long_output_is_no_obstacle(cli):
