@@ -1,4 +1,4 @@
-"""The default test: the cheapest sound one first, and a dearer one where samples are at stake."""
+"""The screen, and the default test, which adds dearer steps to it where samples are at stake."""
 
 from __future__ import annotations
 
@@ -15,6 +15,15 @@ _SETS_PER_SAMPLE = 2
 _FEWEST_SETS, _MOST_SETS = 64, 4096
 _MOST_CELLS = 2**21
 _MOST_SETS_BY_ORACLE = 128  # a family with no listing of its own pays two oracle calls a set
+
+
+class Screen(Solver):
+    """Says NO or UNKNOWN. Of a region's cuts it uses the leader's alone."""
+
+    def decide(self, oracle: Oracle, query: Query) -> Decision:
+        problem = RegionFeasibility(oracle, query)
+        problem.rule_out(problem.screened(*problem.first_cuts))
+        return problem.decision()
 
 
 class Auto(Solver):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -20,7 +21,7 @@ from cpe_solvers.region import Region
 from cpe_solvers.rounding import EPSILON, relative_error
 from cpe_solvers.solver import Decision, Query, Solver, Verdict
 from cpe_solvers.stopping import checkpoint
-from cpe_solvers.version_space import Constraint, LinearGain, VersionSpace, arm_gains, linearised
+from cpe_solvers.version_space import Constraint, LinearGain, VersionSpace, arm_gains
 
 MOST_ARMS = 20_000
 # The share of the largest weight below which numerical solvers cannot tell totals apart.
@@ -88,7 +89,7 @@ class Feasibility(ABC):
 
     def screened(self, *cuts: Constraint) -> Mask:
         """The arms whose every challenger breaks one and the same of these cuts."""
-        gains = [arm_gains(self.oracle, cut, self.leader, self.fixed) for cut in cuts]
+        gains = [arm_gains(self.oracle, cut, self.leader, self.fixed, level=0.0) for cut in cuts]
         return np.asarray(np.min(gains, axis=0) < 0)
 
     def screen_arm(self, arm: int, cut: Constraint, *, prove: bool = False) -> Mask | None:
@@ -290,10 +291,11 @@ class FeasibilitySolver(Solver):
             face = np.where(kept, np.int8(OPEN), leader)
         if not space.constraints or not (face == OPEN).any():
             return screen
-        constraints = tuple(linearised(oracle, each, leader, face) for each in space.constraints)
-        problem = SpaceFeasibility(oracle, VersionSpace(leader, face, constraints))
+        problem = SpaceFeasibility(oracle, replace(space, fixed=face))
         if np.count_nonzero(problem.open) > _SMALL_FACE and space.worth < np.inf:
-            gains = np.min([arm_gains(oracle, each, leader, face) for each in constraints], axis=0)
+            gains = np.min(
+                [arm_gains(oracle, each, leader, face, level=0.0) for each in space.constraints], axis=0
+            )
             closest = np.argsort(np.where(problem.open, gains, np.inf), kind="stable")
             problem.pending[closest[_FEW_ARMS:]] = False
         self.pursue(problem)

@@ -6,14 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from time import perf_counter
 
-import numpy as np
-
 from cpe_solvers.arrays import Face, Vector
 from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.linear import LinearDescription
-
-# The most entries in a family's equations for which a dense copy is cheap.
-_MOST_CELLS = 2**20
 
 
 @dataclass(slots=True)
@@ -49,6 +44,12 @@ class Oracle:
         self._charge(began)
         return found
 
+    def screen(self, weights: Vector, fixed: Face, floor: float) -> Margins | None:
+        began = perf_counter()
+        found = self.family.screen(weights, fixed, floor)
+        self._charge(began)
+        return found
+
     def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
         began = perf_counter()
         found = self.family.refute(weights, fixed, floor)
@@ -58,20 +59,6 @@ class Oracle:
     @cached_property
     def linear(self) -> LinearDescription | None:
         return self.family.linear()
-
-    @cached_property
-    def equations(self) -> Vector:
-        """Rows of −1, 0 and 1, with a column per arm, that each have the same total on all sets."""
-        count = len(self.family.arms)
-        rows = np.ones((int(self.family.common_size() is not None), count))
-        if self.linear is not None:
-            matrix = self.linear.rows.matrix[self.linear.rows.low == self.linear.rows.high]
-            if matrix.shape[0] * matrix.shape[1] <= _MOST_CELLS:
-                on_arms, on_others = np.split(matrix.toarray(), [count], axis=1)
-                # A program may meet a row of decimals only to within a tolerance.
-                exact = ~on_others.any(axis=1) & np.isin(on_arms, (-1, 0, 1)).all(axis=1)
-                rows = np.vstack([rows, on_arms[exact]])
-        return rows
 
     def _charge(self, began: float) -> None:
         """A user's own oracle is charged each call of its function, however many one question took."""

@@ -61,7 +61,7 @@ class Solver(ABC):
         for constraint in space.constraints:
             if not is_open.any():
                 break
-            kept = is_open & ~(arm_gains(oracle, constraint, leader, face) < 0)
+            kept = is_open & ~(arm_gains(oracle, constraint, leader, face, level=0.0) < 0)
             # The version space lies on the smaller face, where the next constraint has fewer sets to beat.
             is_open, face = kept, np.where(kept, np.int8(OPEN), leader)
         return Decision(leader, is_open * np.int8(Verdict.UNKNOWN))

@@ -10,15 +10,14 @@ import numpy as np
 from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector, lead
 from cpe_solvers.family import Margins
 from cpe_solvers.oracle import Oracle
-from cpe_solvers.quadratic import dominating_diagonal
 from cpe_solvers.rounding import relative_error
 
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """A set v meets it if its *gain* on the leader u is at least 0, where with x = v − u
+    """A set v meets it if its *gain* on the leader u is at least 0, where
 
-        gain(v) = ⟨weights, x⟩ + known(v) − known(u) + ‖factor @ x‖² + slack.
+        gain(v) = ⟨weights, v − u⟩ + known(v) − known(u) + slack.
 
     `known` is the family's known term. Entries of fixed arms are ignored, and all others are finite.
     Whoever builds it allows for the rounding in its numbers, and whoever sums them for that in the sums.
@@ -26,7 +25,6 @@ class Constraint:
 
     weights: Vector
     slack: float = 0.0
-    factor: Vector | None = None  # a matrix with a column per arm; only paired values give one
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,28 +42,19 @@ class Rival(NamedTuple):
     """The strongest set found other than the leader. With none found, it is the leader, at a gain of −inf."""
 
     chosen: Mask
-    gain: float  # its own; with a factor, that under the dominating diagonal
+    gain: float  # its own
     bound: float  # proven: no set of the face but the leader gains more
 
 
-def linearised(oracle: Oracle, constraint: Constraint, leader: Mask, fixed: Face) -> Constraint:
-    """A constraint with no factor, under which every set of the face gains at least as much."""
-    if constraint.factor is None:
-        return constraint
-    diagonal = dominating_diagonal(oracle, constraint.factor, fixed)
-    # The square of x_a is x_a outside the leader, and −x_a within it.
-    weights = np.nextafter(
-        constraint.weights + np.where(leader, -diagonal, diagonal), np.where(leader, -np.inf, np.inf)
-    )
-    return Constraint(weights, constraint.slack)
-
-
-def arm_gains(oracle: Oracle, constraint: Constraint, leader: Mask, fixed: Face) -> Vector:
+def arm_gains(
+    oracle: Oracle, constraint: Constraint, leader: Mask, fixed: Face, *, level: float = -np.inf
+) -> Vector:
     """For each arm, a proven bound on the gain of the sets of the face that differ from the leader on it.
 
-    It is −inf where there is no such set, as for fixed arms. One call of `margins`.
+    It is −inf where there is no such set, as for fixed arms. With a `level`, a slow oracle works only to
+    bring bounds below it.
     """
-    return LinearGain(oracle, constraint, leader, fixed).by_arm()
+    return LinearGain(oracle, constraint, leader, fixed).by_arm(level)
 
 
 def best_rival(
@@ -90,7 +79,7 @@ def best_rival(
         return best
 
     # The leader is in the way. Split the other sets by the first arm on which they differ from it.
-    bounds = np.minimum(gain.by_arm(), best.bound)
+    bounds = np.minimum(gain.by_arm(level), best.bound)
     if oracle.family.common_size() is not None:
         bounds[~leader] = -np.inf  # every other set lacks one of the leader's arms
     rest, proven = fixed.copy(), -np.inf
@@ -112,14 +101,14 @@ def best_gains(margins: Margins, weights: Vector, rival: Mask) -> Vector:
 
 
 class LinearGain:
-    """A constraint's gain as the oracle sees it: linear, with no needless large number, and rounded up."""
+    """A constraint's gain as the oracle sees it: with no needless large number, and rounded up."""
 
     __slots__ = ("family", "fixed", "leader", "oracle", "slack", "weights")
 
     def __init__(self, oracle: Oracle, constraint: Constraint, leader: Mask, fixed: Face) -> None:
         self.oracle, self.leader, self.fixed = oracle, leader, fixed
         self.family = family = oracle.family
-        weights = linearised(oracle, constraint, leader, fixed).weights
+        weights = constraint.weights
         is_open, size = fixed == OPEN, family.common_size()
         # Where all sets have one size a shift changes no gain, and spares an offset's rounding.
         self.weights = np.where(
@@ -147,8 +136,12 @@ class LinearGain:
             found.chosen, gain if (found.chosen != self.leader).any() else -np.inf, gain + found.excess
         )
 
-    def by_arm(self) -> Vector:
-        margins = self.oracle.margins(self.weights, self.fixed)
+    def by_arm(self, level: float) -> Vector:
+        if level == -np.inf:
+            margins = self.oracle.margins(self.weights, self.fixed)
+        else:  # this floor only steers effort, so it needs no allowance for rounding
+            total = float(self.weights @ self.leader) + self.family.known(self.leader)
+            margins = self.oracle.screen(self.weights, self.fixed, total + level - self.slack)
         if margins is None:
             return np.full(len(self.fixed), np.inf)
         return best_gains(margins, self.weights, self.leader) + (

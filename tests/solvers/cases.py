@@ -140,7 +140,7 @@ class Known(cpe.DecisionSet):
         )
 
 
-def random_space(sets, seed, paired=False):
+def random_space(sets, seed):
     """Constraints in whole numbers, so that the brute force is exact and some sets lie on the boundary."""
     rng, case = np.random.default_rng(seed), random_case(sets, seed)
     count, top = len(sets.arms), (8, 1000)[seed % 2]
@@ -149,7 +149,6 @@ def random_space(sets, seed, paired=False):
         Constraint(
             (case.centre + 2 * rng.integers(-top, top, count)).astype(float),
             float(rng.integers(-top, top // 2)),
-            rng.integers(-1, 2, (3, count)) * float(int(top**0.5) // 2) if paired else None,
         )
         for _ in range((2, 3, 1, 4, 3)[seed % 5])
     )
@@ -162,11 +161,4 @@ def rivals_and_gains(sets, space):
     rivals = rivals[(rivals != space.leader).any(axis=1)]
     steps = rivals.astype(float) - space.leader
     known = np.array([sets.known(rival) - sets.known(space.leader) for rival in rivals])
-    gains = [
-        steps @ c.weights
-        + known
-        + c.slack
-        + (0 if c.factor is None else ((steps @ c.factor.T) ** 2).sum(axis=1))
-        for c in space.constraints
-    ]
-    return rivals, np.array(gains)
+    return rivals, np.array([steps @ each.weights + known + each.slack for each in space.constraints])

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from cpe_opt import Verdict
-from cpe_solvers.arrays import whole_face
 from cpe_solvers.oracle import Oracle
-from cpe_solvers.quadratic import dominating_diagonal
 from cpe_solvers.registry import SOLVER_NAMES, resolve_solver
 from cpe_solvers.version_space import arm_gains, best_rival
 from tests.solvers.cases import FAMILIES, Known, Sloppy, assignment, family, random_space, rivals_and_gains
@@ -34,21 +32,15 @@ def test_gains_are_those_of_brute_force(name, known):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_bounds_hold_with_a_factor_or_an_inexact_oracle(name):
+def test_bounds_hold_with_an_inexact_oracle(name):
     for seed in range(8):
-        sets = Sloppy(family(name)) if seed % 4 < 2 else family(name)
-        space = random_space(sets, seed, paired=seed > 1)
+        sets = Sloppy(family(name))
+        space = random_space(sets, seed)
         question = Oracle(sets), space.constraints[0], space.leader, space.fixed
         rivals, (gains, *_) = rivals_and_gains(sets, space)
         assert ((arm_gains(*question) >= gains[:, None]) | (rivals == space.leader)).all()
         assert (best_rival(*question).bound >= gains).all()
         assert (best_rival(*question, level=0, prove=True).bound >= gains).all()
-
-
-def test_effects_of_rows_and_columns_cancel_in_an_assignment():
-    rows, columns = np.random.default_rng(0).normal(size=(2, 30, 5))
-    factor = (rows[:, :, None] + columns[:, None, :]).reshape(30, 25)
-    assert dominating_diagonal(Oracle(assignment(5)), factor, whole_face(25)).max() < 1e-9
 
 
 def in_disagreement(sets, space):
