@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from cpe_opt.algorithms.base import Algorithm
 from cpe_opt.evidence.tally import Tally
 from cpe_opt.noise import ArmNoise
+from cpe_opt.study.streams import joined_ranges
 from cpe_solvers.arrays import Integers, Mask, Vector, lead, whole_face
 
 # A guard objects to what honest values would show less often than once in e**_ALARM looks.
@@ -23,7 +24,7 @@ _ALARM = math.log(1e5)
 _SIGMA_SLACK = 1.1  # a sigma that is only this much too small is not plainly wrong
 _SIGMA_VALUES = 8  # enough to notice a sigma that is ten times too small
 _SHAPE_VALUES, _FEW_LEVELS = 24, 5  # so many values on so few levels are no Gaussian's
-_MOST_SORTED = 2**15  # longer runs are thinned before the search for repeats
+_MOST_VALUES = 2**15  # longer runs are thinned, but in the search for a shift
 _SHIFT_ERRORS = 2.0  # the standard errors by which a shift that would matter must be ruled out
 _SHIFT_VALUES = 8  # the least that one look for a shift asks for
 _RESTATE = "with update(noise=...) or `cpe-opt update`; all values are kept"
@@ -40,6 +41,14 @@ class Sample:
     noise: ArmNoise
     paired: bool
     replayed: bool
+
+    @cached_property
+    def spaced(self) -> Sample:
+        """Enough evenly spaced values of each arm to show their spread and shape."""
+        strides = np.maximum(self.counts // max(_MOST_VALUES // len(self.counts), 4 * _SHAPE_VALUES), 1)
+        counts = self.counts // strides
+        places = self.starts.repeat(counts) + joined_ranges(0 * counts, counts) * strides.repeat(counts)
+        return replace(self, counts=counts, values=self.values[places], earlier=-(-self.earlier // strides))
 
     @cached_property
     def starts(self) -> Integers:
@@ -96,7 +105,8 @@ def doubt(sample: Sample, spare: Integers | float) -> str | None:
     """Why these values must not be certified, and how to go on. Each arm has `spare` more to give."""
     if not len(sample.values):
         return None
-    return _too_noisy(sample) or _not_gaussian(sample, spare) or _repeated(sample) or _shifted(sample)
+    spaced = sample.spaced
+    return _shifted(sample) or _too_noisy(spaced) or _not_gaussian(spaced, spare) or _repeated(sample)
 
 
 def values_wanted(sample: Sample, algorithm: Algorithm, read: Integers) -> Integers:
@@ -106,7 +116,7 @@ def values_wanted(sample: Sample, algorithm: Algorithm, read: Integers) -> Integ
         arm = np.where(sample.noise.sigma > 0, sample.counts, -1).argmax()
         wanted[arm] = max(wanted[arm], _SIGMA_VALUES - sample.counts[arm])
     if sample.states_gaussian:
-        wanted = np.maximum(wanted, sample.seems_discrete * (_SHAPE_VALUES - sample.counts))
+        wanted = np.maximum(wanted, sample.spaced.seems_discrete * (_SHAPE_VALUES - sample.counts))
     return wanted
 
 
@@ -122,9 +132,11 @@ def _too_noisy(sample: Sample) -> str | None:
     if arm is None:
         return None
     spread = math.sqrt(squares[arm] / (sample.counts[arm] - 1))
+    is_mixed = 0 < sample.earlier[arm] < sample.counts[arm]
+    advice = "Unless they have shifted from its history, state" if is_mixed else "State"
     return (
         f"The values of arm {sample.arms[arm]!r} have a standard deviation of {spread:.3g}, "
-        f"too much for the stated sigma of {sigma[arm]:g}. State the noise anew {_RESTATE}."
+        f"too much for the stated sigma of {sigma[arm]:g}. {advice} the noise anew {_RESTATE}."
     )
 
 
@@ -139,7 +151,7 @@ def _not_gaussian(sample: Sample, spare: Integers | float) -> str | None:
     if (discrete := sample.seems_discrete & (enough | (spare == 0))).any():
         arm = int(discrete.argmax())
         levels = sample.first_levels[arm]
-        fault = f"its first {min(n[arm], _SHAPE_VALUES)} values take only {levels} distinct ones"
+        fault = f"{min(n[arm], _SHAPE_VALUES)} of its values take only {levels} distinct ones"
         if sample.replayed:
             return (
                 f"The recording has too few distinct values of arm {sample.arms[arm]!r} to stand for "
@@ -239,7 +251,8 @@ def _to_rule_out_a_shift(sample: Sample, algorithm: Algorithm, read: Integers) -
         error = _SHIFT_ERRORS * math.sqrt(shifts.weights @ shifts.variances) / weight
     # Past a few times the length of its history, an arm's fresh values can tell no more about it.
     informative = sample.counts < 5 * sample.earlier
-    for amount in (shift - error, shift + error):
+    # The shift that shows counts twice: it need only eat up the evidence, which is less than the whole lead.
+    for amount in (2 * shift - error, 2 * shift + error):
         deciding = (
             old_share * informative * _overturning(algorithm, algorithm.finding.best, amount * old_share)
         )
@@ -262,10 +275,10 @@ def _overturning(algorithm: Algorithm, chosen: Mask, changes: Vector) -> Mask:
 
 def _thinned(values: Vector) -> Integers:
     """The places of some of the values, chosen by a hash so that copies stay or go together."""
-    if len(values) <= _MOST_SORTED:
+    if len(values) <= _MOST_VALUES:
         return np.arange(len(values))
     hashes = values.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return np.flatnonzero(hashes < np.uint64(2**64 * _MOST_SORTED // len(values)))[: 2 * _MOST_SORTED]
+    return np.flatnonzero(hashes < np.uint64(2**64 * _MOST_VALUES // len(values)))[: 2 * _MOST_VALUES]
 
 
 def _levels(owners: Integers, values: Vector) -> tuple[Integers, Integers]:

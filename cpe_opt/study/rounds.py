@@ -26,7 +26,8 @@ from cpe_solvers.registry import resolve_solver
 from cpe_solvers.stopping import watched
 
 LARGEST_ROUND = 100_000_000  # fresh values
-_FIRST_CHECK = 32  # values; the guards look again whenever their number has doubled
+# The guards look whenever the number of values has doubled or, in a long run, grown eightfold.
+_FIRST_CHECK, _LONG_RUN = 32, 2**16
 _Choice = TypeVar("_Choice")
 
 
@@ -169,7 +170,8 @@ class Rounds:
         self.current, self.checked, self.absorbed, self._changing = None, None, False, False
 
     def note(self, checked: Checked) -> None:
-        self.checked, self._next_check = checked, max(2 * self._values_known(), _FIRST_CHECK)
+        known = self._values_known()
+        self.checked, self._next_check = checked, max(known * (2 if known < _LONG_RUN else 8), _FIRST_CHECK)
 
     def check_intact(self) -> None:
         """A fault half-way through a change, as when memory runs out, must not count a round twice."""

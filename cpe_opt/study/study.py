@@ -37,8 +37,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from cpe_opt.tables.history import Earlier
+    from cpe_opt.tables.log import Log
 
-    _Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+    _Table: TypeAlias = pd.DataFrame | str | os.PathLike[str] | Log
 
 DEFAULT_ASK = 10_000
 _MAKE_NEW = "make a new one, as with `cpe-opt init`"
