@@ -23,14 +23,17 @@ def ask_and_tell(path, receipts):
     """Write a receipt for each `tell` that has returned."""
     study = cpe.Study(SETS, storage=path, **SETTINGS)
     with receipts.open("ab", buffering=0) as file:
-        while not study.done:
-            for trial in study.ask(4) or study.ask(4, reissue=True):
+        while not (study.done and study.result().certified):
+            # A trial that was killed twice stops the study until it is told, and `reissue` leaves it out.
+            for trial in study.ask(4) or study.ask(4, reissue=True) or study.pending[:4]:
                 study.tell(trial.id, value := measure(trial))
                 file.write(f"{trial.id} {value!r}\n".encode())
 
 
 def explore(path, _receipts):
-    cpe.explore(SETS, measure, storage=path, n_jobs=2, progress=False, **SETTINGS)
+    study = cpe.Study(SETS, storage=path, **SETTINGS)
+    while not study.run(measure, n_jobs=2, progress=False).certified:
+        time.sleep(0.05)
 
 
 def stress(folder, kills, seed=0):

@@ -180,10 +180,12 @@ def _repeated(sample: Sample) -> str | None:
     copies *= copies <= np.maximum(2, np.bincount(owners, minlength=size)[level_owners] / 4)
     if copies.max(initial=0) < 2:
         return None
-    levels = levels[copies[levels] > 0]
-    follows = level_owners[levels[1:]] == level_owners[levels[:-1]]
-    steps = np.sort((levels[:-1] * len(copies) + levels[1:])[follows])
-    again = np.bincount(level_owners[steps[1:][steps[1:] == steps[:-1]] // len(copies)], minlength=size)
+    kept, owners, levels = (each[copies[levels] > 0] for each in (kept, owners, levels))
+    steps = np.flatnonzero(owners[1:] == owners[:-1])
+    repeats = np.delete(
+        steps, np.unique(levels[steps] * len(copies) + levels[steps + 1], return_index=True)[1]
+    )
+    again = np.bincount(owners[repeats], minlength=size)
     n, twins, triplets = (
         np.bincount(level_owners, ways, size)
         for ways in (copies, copies * (copies - 1.0), copies * (copies - 1.0) * (copies - 2))
@@ -194,10 +196,11 @@ def _repeated(sample: Sample) -> str | None:
     )
     if arm is None:
         return None
+    sound = kept[repeats[owners[repeats] == arm][0]] - sample.starts[arm]
     return (
-        f"A stretch of the values of arm {sample.arms[arm]!r} repeats exactly, as when a script that seeds "
-        "its own generator is run again. Draw from trial.rng or trial.seed, and start a new study; "
-        "the observations from before the repeat can be its history."
+        f"After about {sound:,} values of arm {sample.arms[arm]!r}, a stretch of them repeats exactly, as "
+        "when a script that seeds its own generator is run again. Draw from trial.rng or trial.seed, and "
+        "start a new study; the observations from before the repeat can be its history."
     )
 
 

@@ -97,7 +97,7 @@ class Problem:
         """Values as algorithms see them: with the known amounts, and negated if the goal is to minimise."""
         if self.sets.amounts is not None:
             values = values + self.sets.amounts[arms].repeat(counts)
-        return values * self.first_settings.sign
+        return values if self.first_settings.sign > 0 else -values
 
 
 def read_earlier(history: Any, arms: tuple[Any, ...], settings: Settings, pools: Pools | None) -> Earlier:
