@@ -137,6 +137,10 @@ class Algorithm(ABC):
         """With `Empirical()` noise, the range of each arm's values that the present finding rests on."""
         return None
 
+    def working_spread(self) -> float | None:
+        """With `Empirical()` noise and pairing, how far the last rivals may differ on a replicate."""
+        return None
+
     def _rng(self, purpose: int = 0) -> np.random.Generator:
         """Randomness that depends only on the seed and the round, so that a resumed run repeats it."""
         return np.random.default_rng([self.task.seed, self.round, purpose])

@@ -58,7 +58,7 @@ class ArmWealth:
             columns = _columns(some, self.roots.shape[1])
             staked = self._staked[..., columns]
             logs = self._scores.total(self._parts[..., columns], some) + self._log_prior
-            usable: Mask = (staked > 0).all(axis=1) & np.isfinite(logs).all(axis=1)
+            usable = np.asarray(((staked > 0) & np.isfinite(logs)).all(axis=1))
             if not usable.all():
                 staked, logs = np.where(usable[:, None], staked, 1.0), np.where(usable[:, None], logs, 0.0)
             logs -= levels[:, None, None]

@@ -34,7 +34,7 @@ class Scores(ABC):
 
     def total(self, parts: Vector, arms: Integers) -> Vector:
         """The scores that these parts amount to, as of now."""
-        return parts[0]
+        return np.asarray(parts[0])
 
     @abstractmethod
     def certain(self) -> Vector:
@@ -89,15 +89,16 @@ class NormalScores(Scores):
 
     def __init__(self, tally: Tally, delta: float) -> None:
         super().__init__(tally)
-        self._risk = delta / len(tally.counts)
+        self._log_risk = float(np.log(delta / len(tally.counts)))
 
     def score(self, arms: Integers, counts: Integers, values: Vector, stakes: Vector) -> Vector:
         sums = stakes * _signed_sums(counts, values)
         return np.stack([sums, np.broadcast_to(stakes**2 * (counts / 2), sums.shape)])
 
     def total(self, parts: Vector, arms: Integers) -> Vector:
-        bound = variance_bound(self.tally.squares[arms], self.tally.counts[arms], self._risk)
-        return parts[0] - np.multiply(bound, parts[1], out=np.zeros_like(parts[1]), where=parts[1] > 0)
+        bound = variance_bound(self.tally.squares[arms], self.tally.counts[arms], self._log_risk)
+        sums, penalties = parts
+        return np.asarray(sums - np.multiply(bound, penalties, out=np.zeros_like(sums), where=penalties > 0))
 
     def certain(self) -> Vector:
         return np.full((2, len(self.tally.counts)), -np.inf)
@@ -108,7 +109,7 @@ class NormalScores(Scores):
         estimate = (self.tally.squares[arms] + pooled) / (degrees[arms] + 1)
         # What the bound will still add to it when today's stakes come to be judged.
         later = 3 * degrees[arms] + 24
-        inflated: Vector = estimate * later / np.maximum(chi_square_floor(later, self._risk), 1)
+        inflated: Vector = estimate * later / np.maximum(chi_square_floor(later, self._log_risk), 1)
         return inflated
 
 
@@ -164,7 +165,7 @@ class BoundedScores(Scores):
     def _mean_heights(self, arms: Integers) -> Vector:
         ends = self._ends[:, arms]
         means = np.where(self.tally.counts[arms] > 0, self.tally.means[arms], (ends[0] - ends[1]) / 2)
-        return np.maximum(SIGNS * means - ends, 0)
+        return np.asarray(np.maximum(SIGNS * means - ends, 0))
 
 
 def log_payoff(cushions: Vector, staked_heights: Vector) -> Vector:
@@ -186,20 +187,20 @@ def cushion(stake: Vector, height: Vector, square: Vector) -> Vector:
     return np.maximum(best, 1e-12, out=best)
 
 
-def chi_square_floor(degrees: Integers, risk: float) -> Vector:
-    """A curve that a running sum of squared standard Gaussians ever falls below with chance at most `risk`.
+def chi_square_floor(degrees: Integers, log_risk: float) -> Vector:
+    """A curve that a running sum of squared standard Gaussians ever falls below with at most this chance.
 
     For each tilt λ, exp(−λ ΣZ²)(1 + 2λ)^(k/2) is a martingale; apply Ville's inequality to each.
     """
     distinct, index = np.unique(degrees, return_inverse=True)
-    floors = (distinct[:, None] * np.log1p(2 * TILTS) / 2 - np.log(len(TILTS)) + np.log(risk)) / TILTS
+    floors = (distinct[:, None] * np.log1p(2 * TILTS) / 2 - np.log(len(TILTS)) + log_risk) / TILTS
     highest: Vector = floors.max(axis=1, initial=0.0)
     return highest[index]
 
 
-def variance_bound(squares: Vector, counts: Integers, risk: float) -> Vector:
+def variance_bound(squares: Vector, counts: Integers, log_risk: float) -> Vector:
     """An upper confidence sequence for a Gaussian's variance, from Σ (X − mean)² over `counts` values."""
-    floor = chi_square_floor(counts - 1, risk)
+    floor = chi_square_floor(counts - 1, log_risk)
     # Smaller squares have lost their digits, and equal values are no Gaussian's.
     usable = (floor > 0) & (squares > 1 / LARGEST_VALUE**2)
     bound: Vector = np.divide(squares, floor, out=np.full(usable.shape, np.inf), where=usable)

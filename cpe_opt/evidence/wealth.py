@@ -20,7 +20,7 @@ class Bound(NamedTuple):
     def loss(self, gain: float | Vector) -> Vector:
         """The most that the answer can lose to a best set with at most this gain; below 0 if it is none."""
         if self.scale > 0:
-            return np.asarray(gain, dtype=float) / self.scale
+            return np.asarray(np.divide(gain, self.scale))
         return np.where(np.less(gain, 0), gain, np.inf)
 
 
@@ -69,7 +69,7 @@ def log_sum(logs: Vector, axis: int = 0) -> Vector:
     """log Σ exp, several times quicker than SciPy's on small arrays."""
     top = np.maximum(logs.max(axis=axis, keepdims=True), -1e300)
     total: Vector = np.exp(np.maximum(logs - top, -700)).sum(axis=axis, keepdims=True)
-    return (np.log(total) + top).squeeze(axis)
+    return np.asarray((np.log(total) + top).squeeze(axis))
 
 
 def least_loss(log_wealth: Vector, bonus: Vector) -> Vector:

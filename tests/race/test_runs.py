@@ -105,7 +105,7 @@ def test_a_tie_of_known_means_ends_once_the_other_arms_are_settled():
     )
     assert result.certified
     assert result.samples < 200
-    assert explore(2, lambda trial: 0.5, noise=cpe.Bounded([0.5, 0.5], 0.5)).samples == 2
+    assert explore(2, lambda trial: 0.5, noise=cpe.Bounded([0.5, 0.5], 0.5)).samples == 0
 
 
 def test_constant_arms_do_not_inflate_the_rounds():

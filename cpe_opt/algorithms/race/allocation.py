@@ -16,7 +16,7 @@ UNSEEN_EXTREME = 0.25
 DOUBT, RIPE, VERDICT = 0.75, 2.5, 4.0
 # A round adds this share to the open arms' samples: little when arms are about to settle, since
 # half a round is wasted on each, and more before that, to save time.
-SLOW_GROWTH, FAST_GROWTH = 0.06, 0.3
+SLOW_GROWTH, FAST_GROWTH = 0.06, 0.22
 # The same for a round that goes to the arms with the most hopeful bounds, and the most it adds to one.
 SEARCH_GROWTH, MOST_GROWTH = 0.07, 2.0
 LOG_GROWTH = 0.2

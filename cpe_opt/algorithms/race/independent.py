@@ -11,7 +11,7 @@ import numpy as np
 from cpe_opt.algorithms.base import Finding, Notes, Plan, Task
 from cpe_opt.algorithms.race import stakes
 from cpe_opt.algorithms.race.allocation import Allocation, Errors
-from cpe_opt.algorithms.race.referee import Referee, single_steps
+from cpe_opt.algorithms.race.referee import VARIANCE_SHARE, Referee, single_steps
 from cpe_opt.algorithms.race.standings import Standings
 from cpe_opt.algorithms.race.views import ArmView, BetsView
 from cpe_opt.evidence.independent import Account, ArmWealth, SetWealth, neighbour_charge
@@ -22,7 +22,6 @@ from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.rounding import relative_error
 from cpe_solvers.version_space import Constraint, arm_gains
 
-VARIANCE_SHARE = 0.2  # of delta, for the bounds on unknown variances
 WARM_UP = 4  # values of each arm before stakes can be sized, if its variance is unknown
 # Among many arms the one that looks best is mostly lucky, so the leader is picked at so many errors less.
 CAUTION = 0.7

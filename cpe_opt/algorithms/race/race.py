@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from cpe_opt.algorithms.base import Algorithm, Task
+from cpe_opt.algorithms.race.empirical import EmpiricalRace
 from cpe_opt.algorithms.race.independent import IndependentRace
+from cpe_opt.algorithms.race.paired import FIRST_LISTED, PairedRace, listed_sets, swap_groups
+from cpe_opt.sets.base import DecisionSet
+from cpe_solvers.arrays import whole_face
 from cpe_solvers.errors import Error
 
 
@@ -22,6 +26,14 @@ class Race(Algorithm):
                 "a certificate about these items needs the values' range: give noise=Bounded(low, high) or "
                 "Empirical(), or population=True if the items are a sample of something larger"
             )
-        if task.paired or noise.empirical:
-            raise Error("the race cannot serve paired values or Empirical() yet")
-        return IndependentRace(task, noise)
+        if noise.empirical:
+            return EmpiricalRace(task, noise)
+        return PairedRace(task, noise) if task.paired else IndependentRace(task, noise)
+
+    @classmethod
+    def pairs_by_default(cls, sets: DecisionSet) -> bool:
+        """Only where each set or swap has its own duels. Pruning can cost more than pairing saves."""
+        return (
+            swap_groups(sets) is not None
+            or listed_sets(sets, whole_face(len(sets.arms)), FIRST_LISTED) is not None
+        )

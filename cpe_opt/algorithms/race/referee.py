@@ -18,6 +18,7 @@ from cpe_solvers.rounding import relative_error
 from cpe_solvers.solver import Verdict
 from cpe_solvers.version_space import Constraint, VersionSpace, arm_gains, best_rival
 
+VARIANCE_SHARE = 0.2  # of delta, for the bounds on unknown variances
 # The most rivals to fit one loss bound to.
 REFITS = 3
 # After a proof that was too hard for the oracle, the samples double before the next. So many end the run.

@@ -21,20 +21,20 @@ GAPS = 2.0 ** np.array([2, 1, 0, -1, -2, -3, -4, -5, -6.5, -8.5, -11.5])
 LOWER_GAP, UPPER_GAP, SET_GAP = 0.08, 0.25, 0.1
 SPREAD, NARROW_SPREAD = 1.6, 1.2  # in octaves
 LOWER_ODDS, UPPER_ODDS = 0.2, 10.0
-FLOOR_LOW, FLOOR_HIGH, FLOOR_SET = 0.2, 1.0, 0.8
+FLOOR_LOW, FLOOR_HIGH, FLOOR_SET = 0.2, 1.0, 1.0
 MANY_ODDS, SUMMED_UP_TO = 0.3, 3
 # The share of the delta that is left for an opponent that is surely right.
-OPPONENT_SHARE = 0.7
+OPPONENT_SHARE = 0.85
 # The leader becomes an opponent once it is this likely to be the answer.
 WORTH_BACKING = 0.25
 # How much the samples must grow before another account opens, and before one opens on the same opponent.
-PAUSE, RENEWAL = 1.2, 4.0
+PAUSE, RENEWAL = 1.2, 8.0
 MOST_ACCOUNTS = 4
 MOVE = 0.5
-SEARCH_SHARE, ARM_SHARE, NEIGHBOUR_SHARE, DECAY = 0.85, 0.02, 0.15, 1.5
+SEARCH_SHARE, ARM_SHARE, NEIGHBOUR_SHARE, DECAY = 0.85, 0.02, 0.1, 1.5
 LEAST_SHARE = 1e-3
 MANY, FEW = 16, 8
-CAP = 1.0
+CAP = 0.7
 CROWDING = 3.0
 # Φ(z) is close to the logistic function of this multiple of z.
 LOGISTIC = 1.7

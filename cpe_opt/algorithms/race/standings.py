@@ -51,7 +51,16 @@ class Standings:
 
     def differing(self, place: int) -> Integers:
         """The places of the arms on which one challenger differs from the leader."""
-        return self._members[self._owners == place]
+        return np.asarray(self._members[self._owners == place])
+
+    def challenger(self, place: int) -> Mask:
+        """Where the oracle names only some of the arms on which it differs, this is no feasible set."""
+        chosen = self.leader.copy()
+        chosen[self.arms[self.differing(place)]] ^= True
+        return chosen
+
+    def closest(self, most: int) -> list[Mask]:
+        return [self.challenger(place) for place in np.argsort(self.gaps, kind="stable")[:most].tolist()]
 
     def widen(self, values: Vector | Mask) -> Vector:
         """A vector over all arms, with 0 for the settled ones."""

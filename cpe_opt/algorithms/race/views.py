@@ -155,9 +155,7 @@ class BetsView:
 
 
 def _challenger(standings: Standings, place: int) -> Rival:
-    chosen = standings.leader.copy()
-    chosen[standings.arms[standings.differing(place)]] ^= True
-    return Rival(chosen, standings.known + standings.known_leads[place])
+    return Rival(standings.challenger(place), standings.known + standings.known_leads[place])
 
 
 def _second_largest(widths: Vector) -> float:

@@ -1,0 +1,195 @@
+"""The wealths for paired values that are made of duels: of each listed set, and of each swap."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from cpe_opt.evidence.duels import Contrast, DuelNoise, Duels, StakeRule, Streams
+from cpe_solvers.arrays import OUT, Face, Integers, Mask, Vector
+from cpe_solvers.listing import on_face
+
+
+@dataclass(frozen=True)
+class ListedSets:
+    """Sets by number. Each method takes the numbers of the sets that it is about."""
+
+    entries: Mask  # a row for each set
+
+    def masks(self, sets: Integers | list[int]) -> Mask:
+        return np.asarray(self.entries[sets])
+
+    def number(self, chosen: Mask) -> int | None:
+        matches = (self.entries == chosen).all(axis=1)
+        return int(matches.argmax()) if matches.any() else None
+
+    def on_face(self, fixed: Face, sets: Integers) -> Mask:
+        return on_face(self.masks(sets), fixed)
+
+    def totals(self, weights: Vector, sets: Integers | list[int]) -> Vector:
+        return np.asarray(self.masks(sets) @ weights)
+
+    def least(self, lengths: Integers, sets: Integers) -> Integers:
+        """For each set, the least entry among its arms; the largest of all for the empty set."""
+        return np.asarray(np.where(self.masks(sets), lengths, lengths.max()).min(axis=1))
+
+    def uses(self, sets: Integers) -> Integers:
+        """For each arm, how many of the sets have it."""
+        return np.asarray(self.masks(sets).sum(axis=0))
+
+    def most_by_arm(self, values: Vector, sets: Integers, chosen: Mask) -> Vector:
+        """For each arm, the largest value among the sets that differ from `chosen` on it."""
+        return np.asarray(np.where(self.masks(sets) != chosen, values[:, None], -np.inf).max(axis=0))
+
+    def contrast(self, opponent: Mask, sets: Integers) -> Contrast:
+        return Contrast.of_sets(opponent, self.masks(sets))
+
+
+@dataclass(frozen=True)
+class ListedArms:
+    """The same for sets of one arm each, with no work that grows as the square of the arms."""
+
+    entries: Integers
+    arm_count: int
+
+    def masks(self, sets: Integers | list[int]) -> Mask:
+        return np.asarray(self.entries[sets][:, None] == np.arange(self.arm_count))
+
+    def number(self, chosen: Mask) -> int | None:
+        matches = chosen[self.entries]
+        return int(matches.argmax()) if matches.any() else None
+
+    def on_face(self, fixed: Face, sets: Integers) -> Mask:
+        return np.asarray(fixed[self.entries[sets]] != OUT)
+
+    def totals(self, weights: Vector, sets: Integers | list[int]) -> Vector:
+        return np.asarray(weights[self.entries[sets]])
+
+    def least(self, lengths: Integers, sets: Integers) -> Integers:
+        return np.asarray(lengths[self.entries[sets]])
+
+    def uses(self, sets: Integers) -> Integers:
+        return np.bincount(self.entries[sets], minlength=self.arm_count)
+
+    def most_by_arm(self, values: Vector, sets: Integers, chosen: Mask) -> Vector:
+        most = np.full(self.arm_count, -np.inf)
+        most[self.entries[sets]] = values
+        most[chosen] = most[~chosen].max(initial=-np.inf)
+        return most
+
+    def contrast(self, opponent: Mask, sets: Integers) -> Contrast:
+        return Contrast.of_arms(int(opponent.argmax()), self.entries[sets])
+
+
+Listed: TypeAlias = ListedSets | ListedArms
+
+
+class Schedule:
+    """Each replicate's tolerance, and the opponent in each lane, as they were fixed before it."""
+
+    def __init__(self) -> None:
+        self.tolerances: Vector = np.zeros(0)
+        self.spells: list[tuple[int, Mask]] = []  # the first replicate of each line-up, with a row per lane
+
+    def extend(self, end: int, tolerance: float, opponents: Mask) -> None:
+        if end > (start := len(self.tolerances)):
+            self.tolerances = np.append(self.tolerances, np.full(end - start, tolerance))
+            if not self.spells or (self.spells[-1][1] != opponents).any():
+                self.spells.append((start, opponents))
+
+    def between(self, start: int, end: int) -> list[tuple[int, int, Mask]]:
+        stops = [first for first, _ in self.spells[1:]] + [len(self.tolerances)]
+        spans = [(max(a, start), min(b, end), each) for (a, each), b in zip(self.spells, stops, strict=True)]
+        return [span for span in spans if span[0] < span[1]]
+
+
+class ListedWealth:
+    """Each listed set's own wealth: equal shares of delta in a few lanes, each with a moving opponent.
+
+    A set that is a lane's opponent plays the next lane's instead.
+    """
+
+    def __init__(self, listed: Listed, streams: Streams, lanes: int, delta: float, rule: StakeRule) -> None:
+        self.listed, self._streams, self._rule = listed, streams, rule
+        self.logs = np.full((lanes, len(listed.entries)), math.log(delta / lanes))
+        self._done = np.zeros(len(listed.entries), np.int64)
+        self._duels: dict[bytes, Duels] = {}
+        self._played: dict[int, Vector] = {}  # by opponent, the stakes of each lane and set against it
+
+    def advance(self, sets: Integers, ends: Integers, schedule: Schedule, noise: DuelNoise) -> None:
+        """Score each set up to its end, against the opponents of the time."""
+        starts = self._done[sets]
+        spans = starts * (ends.max() + 1) + ends
+        for span in np.unique(spans[starts < ends]).tolist():
+            group = sets[spans == span]
+            for start, end, opponents in schedule.between(*divmod(span, int(ends.max()) + 1)):
+                self._play(group, start, schedule.tolerances[start:end], opponents, noise)
+        self._done[sets] = np.maximum(starts, ends)
+        current = {opponent.tobytes() for opponent in schedule.spells[-1][1]}
+        self._duels = {key: duels for key, duels in self._duels.items() if key in current}
+
+    def bonus(self, answer: int, sets: Integers) -> Vector:
+        """By lane and set, what each unit of the answer's loss adds to the log wealth."""
+        played = self._played.get(answer)
+        return np.zeros((len(self.logs), len(sets))) if played is None else played[:, sets]
+
+    def _play(
+        self, sets: Integers, start: int, tolerances: Vector, opponents: Mask, noise: DuelNoise
+    ) -> None:
+        keys, scores, numbers = [opponent.tobytes() for opponent in opponents], {}, {}
+        for key, opponent in dict(zip(keys, opponents, strict=True)).items():
+            duels = self._duels.setdefault(key, Duels(self._streams, len(self.listed.entries), self._rule))
+            numbers[key], scores[key] = self.listed.number(opponent), np.zeros((2, len(sets)))
+            if (others := sets != numbers[key]).any():
+                contrast = self.listed.contrast(opponent, sets[others])
+                scores[key][:, others] = duels.score(sets[others], contrast, start, tolerances, noise)
+        for lane, key in enumerate(keys):
+            itself = sets == numbers[key]
+            following = next((other for other in keys[lane:] + keys if other != key), key)
+            for faced, who in [(key, slice(None)), (following, itself)][: 1 + bool(itself.any())]:
+                self.logs[lane, sets[who]] += scores[faced][0, who]
+                if (number := numbers[faced]) is not None:
+                    played = self._played.setdefault(number, np.zeros_like(self.logs))
+                    played[lane, sets[who]] += scores[faced][1, who]
+
+
+class SwapWealth:
+    """Where sets take a fixed number of arms from each group: a duel for each swap within a group.
+
+    A best set's swaps share delta equally, so each gives an upper bound on the gain of undoing it.
+    """
+
+    def __init__(
+        self, streams: Streams, groups: Integers, member: Mask, delta: float, rule: StakeRule
+    ) -> None:
+        self._streams, self._groups, self._rule = streams, groups, rule
+        inside = np.bincount(groups, member)
+        self._level = math.log(max(float(inside @ (np.bincount(groups) - inside)), 1) / delta)
+        self._places = int(inside.sum())
+        self._by_arm: dict[int, tuple[Duels, Vector, int]] = {}
+
+    def advance(self, opponents: Integers, arms: Integers, schedule: Schedule, noise: DuelNoise) -> None:
+        """Score each of these arms against all open `arms` of its group, from the first replicate on."""
+        before, self._by_arm, count = self._by_arm, {}, len(self._groups)
+        for arm in opponents.tolist():
+            duels, totals, start = before.get(arm) or (
+                Duels(self._streams, count, self._rule),
+                np.zeros((2, count)),
+                0,
+            )
+            rivals = arms[(self._groups[arms] == self._groups[arm]) & (arms != arm)]
+            if len(rivals):
+                tolerances = schedule.tolerances[start:] / self._places
+                totals[:, rivals] += duels.score(
+                    rivals, Contrast.of_arms(arm, rivals), start, tolerances, noise
+                )
+            self._by_arm[arm] = duels, totals, len(schedule.tolerances)
+
+    def gains(self, inside: Integers, outside: Integers) -> Vector:
+        """Bounds on μ[outside] − μ[inside], where a best set has only the former; −inf across groups."""
+        logs, stakes = np.stack([self._by_arm[arm][1][:, outside] for arm in inside.tolist()], axis=1)
+        gains = np.divide(self._level - logs, stakes, out=np.full(logs.shape, np.inf), where=stakes > 0)
+        return np.where(self._groups[inside, None] == self._groups[outside], gains, -np.inf)
