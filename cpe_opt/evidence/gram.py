@@ -72,6 +72,19 @@ def projection(family: Family, arms: Integers) -> Callable[[Vector], Vector]:
     return residuals
 
 
+class Projector:
+    """`projection` for a face that changes now and then. It is built again only when the arms differ."""
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        self._last: tuple[Integers, Callable[[Vector], Vector]] | None = None
+
+    def __call__(self, arms: Integers, values: Vector) -> Vector:
+        if self._last is None or not np.array_equal(self._last[0], arms):
+            self._last = arms, projection(self._family, arms)
+        return self._last[1](values)
+
+
 def reach_below(centres: Vector, ends: Range) -> Vector:
     """How far each side's signed value can be below its centre."""
     return np.stack([centres - ends.low, ends.high - centres])
@@ -94,10 +107,10 @@ class Replicates:
     """The open arms' values so far, from which each round's centres are taken."""
 
     def __init__(self, family: Family, pool_size: int | None, empirical: bool) -> None:
-        self._family, self._pool_size, self._empirical = family, pool_size, empirical
+        self._pool_size, self._empirical = pool_size, empirical
         self.count = 0
         self._totals = np.zeros((2, len(family.arms)))  # signed, with missing values at their worst
-        self._projection: tuple[Integers, Callable[[Vector], Vector]] | None = None
+        self._project = Projector(family)
 
     def means(self) -> Vector:
         """For the open arms. A missing value counts as the middle of its range."""
@@ -143,11 +156,6 @@ class Replicates:
             earlier,
             float(magnitude),
         )
-
-    def _project(self, arms: Integers, values: Vector) -> Vector:
-        if self._projection is None or not np.array_equal(self._projection[0], arms):
-            self._projection = arms, projection(self._family, arms)
-        return self._projection[1](values)
 
 
 class Bet:
