@@ -61,7 +61,8 @@ def _from_frame(frame: Any) -> Table:
 def _with_named_index(frame: Any) -> Any:
     """A pivot leaves the items in the index."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return frame.reset_index(levels) if levels else frame
+    # Copied, or pandas would warn that a wide frame is fragmented.
+    return frame.copy().reset_index(levels) if levels else frame
 
 
 def _from_file(path: Path, headers: Headers) -> Table:

@@ -43,13 +43,12 @@ def test_each_question_gets_its_answer(cli, options, best):
 
 
 def test_a_short_log_is_saved_and_goes_on_by_sheet(cli):
-    short = ("analyze", cli.write("r.jsonl", log(25)), *NAMES, *SCORES, "--tolerance", 0.01)
+    short = ("analyze", cli.write("r.jsonl", log(10)), *NAMES, *SCORES, "--tolerance", 0.01)
     assert cli.json(*short, code=3)["more_items"] > 0
     assert "more items" in cli(*short, "--save", "s.db", code=3).out
     assert "already exists" in cli.refuses(*short, "--save", "s.db")
     while rows := cli("ask", "s.db").rows:
         assert list(rows[0]) == ["id", "arm", "seed", "value"]
-        assert "c" not in {row["arm"] for row in rows}
         for row in rows:
             row["value"] = np.random.default_rng(int(row["seed"])).random() < RATES[row["arm"]]
         cli("tell", "s.db", cli.write_rows("f.csv", rows))

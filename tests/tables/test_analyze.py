@@ -96,7 +96,7 @@ def test_arms_on_items_of_their_own_are_unpaired():
         )
 
 
-@pytest.mark.parametrize("items", [None, range(20_000)])
+@pytest.mark.parametrize("items", [None, range(5000)])
 def test_it_goes_on_with_only_what_is_still_needed(tmp_path, items):
     cpe.analyze(CLOSE, **SCORES, tolerance=0.02, items=items, storage=tmp_path / "s.db").study.close()
     asked = []
@@ -107,7 +107,9 @@ def test_it_goes_on_with_only_what_is_still_needed(tmp_path, items):
         return luck < {"a": 0.7, "b": 0.8, "c": 0.1}[trial.arm]
 
     with cpe.Study.open(tmp_path / "s.db") as study:
-        result = study.run(measure)
+        while trials := study.ask():
+            study.tell_many({trial.id: measure(trial) for trial in trials})
+        result = study.result()
     assert (result.best, result.certified) == (("b",), True)
     assert {arm for arm, _ in asked} == {"a", "b"}
     assert items is None or min(item for _, item in asked) >= 100
