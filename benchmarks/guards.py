@@ -33,9 +33,16 @@ KINDS = {
     "SubGaussian, with the exact sigma": (gaussian, cpe.SubGaussian(0.5), None),
     "Normal": (gaussian, cpe.Normal(), None),
     "Bounded, drawn from 60 recorded values": (recorded, cpe.Bounded(0, 2), None),
+    "Empirical, paired on those values": (None, cpe.Empirical(), None),
     "coins, an arm added to history": (coins, cpe.Bounded(0, 1), [800, 0, 800, 800]),
     "spikes, uneven history": (spiky, cpe.Bounded(0, 2), [20, 300, 5, 100]),
 }
+
+
+def measure(trial, draw, rng):
+    if draw is None:  # the arms differ by a constant, so any chance repeat shows in all of them
+        return MEANS[trial.arm] + TABLE[np.array(trial.seeds) % len(TABLE)]
+    return draw(rng, MEANS[trial.arm], trial.n)
 
 
 def trial_runs(kind, runs):
@@ -45,9 +52,10 @@ def trial_runs(kind, runs):
         rng = np.random.default_rng(seed)
         history = sizes and {arm: draw(rng, MEANS[arm], size) for arm, size in enumerate(sizes)}
         settings = {"noise": noise, "history": history, "seed": seed, "batched": True, "min_round": 40}
+        settings["paired"] = draw is None
         study = cpe.Study(cpe.TopK(range(4), 1), goal="max", delta=0.05, tolerance=0.02, **settings)
         while not study.done:
-            values = {trial.id: draw(rng, MEANS[trial.arm], trial.n) for trial in study.ask()}
+            values = {trial.id: measure(trial, draw, rng) for trial in study.ask()}
             if study.progress.max_loss is not None and study.progress.max_loss <= 0.02:
                 checks += sum(map(len, values.values()))
             study.tell_many(values)

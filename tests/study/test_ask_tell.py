@@ -372,3 +372,11 @@ def test_recorded_queries_can_be_replayed():
     result = cpe.explore(SETS, coin, record=True, solver="enumerate", **COINS)
     assert result.queries and all(query.sets is SETS for query in result.queries)
     assert len(cpe.compare(result.queries[:3], ["screen"])) and not explore().queries
+
+
+def test_one_round_with_a_tiny_tolerance_is_refused_until_it_has_a_budget():
+    running = study(cpe.TopK(range(40), 1), noise=cpe.SubGaussian(1), rounds=1, tolerance=1e-9, batched=True)
+    with pytest.raises(cpe.Error, match="larger tolerance, more rounds or a budget"):
+        finish(running, lambda trial: np.zeros(trial.n))
+    running.update(budget=running.progress.samples + 100)
+    assert finish(running, lambda trial: np.zeros(trial.n)).stop_reason == "budget"

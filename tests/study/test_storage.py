@@ -36,6 +36,8 @@ def sql(path, *statements):
             "history": {"a": {3: 1}},
             "paired": False,
         },
+        {"paired": True, "history": {"a": [1, 0, 1]}},
+        {"noise": cpe.Empirical(), "items": range(70), "population": True},
         *({"algorithm": name, "budget": 40} for name in ("uniform", "disagreement", "refined", "clucb")),
         *({"algorithm": name, **BUDGET_ONLY} for name in ("challenger", "uniform", "csar", "accept-reject")),
     ],
