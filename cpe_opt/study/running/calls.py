@@ -115,7 +115,7 @@ def call(measure: Callable[[Trial], Any], trial: Trial, loop: AbstractEventLoop 
     before = children_ended()
     try:
         value = measure(trial)
-        if inspect.isawaitable(value):
+        if hasattr(value, "__await__"):
             value = wait_for(value, loop)
     except Exception as error:
         value = Failure.of(error)
