@@ -126,7 +126,10 @@ def compare(
 
     recorded = list(queries) if isinstance(queries, Iterable) else []
     if not recorded or not all(isinstance(item, RecordedQuery) for item in recorded):
-        raise Error("queries must be the `queries` of a run made with record=True, and there must be some")
+        raise Error(
+            "queries must be the `queries` of a run made with record=True, and there must be some. "
+            "A paired run on a family small enough to list asks none unless it names a solver"
+        )
     tests = _named(solvers)
     for sets in {id(item.sets): item.sets for item in recorded}.values():
         for test in tests.values():

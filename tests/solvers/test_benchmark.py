@@ -5,19 +5,28 @@ import time
 import pandas as pd
 import pytest
 
-from benchmarks import compare_solvers, solver_report
+from benchmarks import compare_solvers
 from benchmarks.harness import Benchmark, command_line, markdown_table
 
 
 def test_the_quick_benchmark_finds_no_wrong_answer(tmp_path):
-    bench = compare_solvers.main(["--quick", "--results", str(tmp_path)])
-    table = solver_report.replay_table(
-        bench.frame(part="replay"), solver_report.arm_verdicts(bench), ["solver"]
-    )
-    assert table["wrong NO"].to_dict() == dict.fromkeys(compare_solvers.SOLVERS, 0)
-    assert not bench.frame(part="run")["wrong"].dropna().any()
-    assert not solver_report.cold_table(bench.frame(part="cold"))["verdicts that differ"].any()
-    assert (tmp_path / "solvers.png").stat().st_size > 0
+    tables = compare_solvers.main(["--quick", "--results", str(tmp_path)])
+    assert tables["replays"]["wrong NO"].to_dict() == dict.fromkeys(compare_solvers.SOLVERS, 0)
+    assert not tables["runs"]["wrong"].any()
+    assert not tables["cold"]["verdicts that differ"].any()
+    assert (tmp_path / "compare_solvers.quick.csv").stat().st_size > 0
+
+
+def test_samples_cover_the_same_problems_for_every_solver():
+    rows = [
+        {"family": family, "solver": solver, "samples": 200 if (family, solver) == ("hard", "lp") else 100}
+        for family in ("easy", "hard")
+        for solver in compare_solvers.SOLVERS
+    ]
+    runs = pd.DataFrame(rows).assign(method="race", seed=0, seconds=1.0, timed_out=False, wrong=False)
+    assert compare_solvers.run_table(runs).loc["lp", "race: samples"] == pytest.approx(2**0.5)
+    runs.loc[(runs["family"] == "hard") & (runs["solver"] == "cbc"), "samples"] = None
+    assert (compare_solvers.run_table(runs)["race: samples"] == 1).all()
 
 
 def benchmark(folder, *arguments):
