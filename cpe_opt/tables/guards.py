@@ -1,6 +1,6 @@
 """Signs that earlier values are not independent draws in the order of their measurement.
 
-Each guard names the cause and the remedy. Together they refuse at most 1 in 5,000 honest histories.
+The tests for order and dependence are exact, and together refuse at most 1 in 9,000 honest histories.
 """
 
 from __future__ import annotations

@@ -108,6 +108,8 @@ class Log:
     @cached_property
     def arms(self) -> list[Hashable]:
         """In the order in which they first appear."""
+        if not len(self.table.frame):
+            raise Error(f"{self.table.name} has no rows below its header")
         if self.arm is not None:
             labels = self._arm_labels
             self.table.refuse_blanks(labels, self.arm)

@@ -131,6 +131,7 @@ def test_a_verdict_about_the_logs_own_items_is_exact():
         ({"sets": ["a", "b"]}, "sets must be a decision set"),
         ({"goal": None}, "goal is required"),
         ({"data": "nowhere.csv"}, "nowhere.csv: No such file"),
+        ({"data": CLEAR[:0]}, "no rows below its header"),
         ({"data": [1, 2]}, "must be a DataFrame or the path"),
     ],
 )
