@@ -58,6 +58,7 @@ class Answer:
     estimates: Estimates
     rivals: Callable[[], Rivals]  # worked out when first asked for, since that can take a solve per arm
     working_range: Range | None
+    working_spread: float | None
     paired: bool
     has_log: bool  # the history is a log, whose items were shuffled
     only_log: bool  # and no trial has been handed out since
@@ -79,6 +80,7 @@ class Answer:
             estimates,
             _compare_later(snapshot, estimates, face, chosen, max_loss),
             copy.deepcopy(algorithm.working_range()),
+            algorithm.working_spread(),
             algorithm.task.paired,
             algorithm.task.logged is not None,
             algorithm.task.logged is not None and not (account.samples or account.pending),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,21 +24,28 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SECONDS = 5.0
-_PLAYS = 15
-_VALUES_PER_PLAY = 3_000_000  # or as many again as the study has; beyond that, samples grow as 1/tolerance²
-_GROWTH = 0.15
+_PLAYS, _LEAST_PLAYS = 15, 8
+_VALUES_PER_PLAY = 3_000_000  # beyond that, the rest is worked out from the bound
+_PRICE_OF_PEEKING = 1.0  # about the standard errors that a bound for all times adds to one for a single time
 _RUNGS = 6
 _FEW = 10  # the values from which an arm's own noise, or its replicates, can be told
 _STRIDE = 2**40  # arm * _STRIDE + position sorts by arm, then position
 
-# A world that fits the values so far: it makes up a value for each arm and position.
-_World: TypeAlias = Callable[[Integers, Integers], Vector]
+_Draw: TypeAlias = Callable[[Integers, Integers], Vector]  # makes up a value for each arm and position
+
+
+class _World(NamedTuple):
+    """A truth that fits the values so far."""
+
+    means: Vector
+    spreads: Vector  # of what a value does not share with its replicate
+    draw: _Draw
 
 
 def plan(
     snapshot: Snapshot, tolerances: float | Iterable[float] | None, seconds: float = SECONDS
 ) -> pd.DataFrame:
-    """No play starts after `seconds`, and none goes on past twice that."""
+    """A play that outlasts its share of `seconds` is cut short, and the rest worked out from its bound."""
     import pandas as pd
 
     task, seconds = snapshot.algorithm.task, real_number(seconds, "seconds", least=0)
@@ -58,14 +65,15 @@ def plan(
     if not wanted.size:
         raise Error("give at least one tolerance, or None for a choice of them")
 
-    began, plays = time.monotonic(), []
     streams = _Streams(snapshot.values_from(snapshot.read), len(spreads))
     guess_world = _fit(snapshot, estimates, spreads, task.noise)
+    began, plays = time.monotonic(), list[Vector]()
     for play in range(_PLAYS):
-        world = guess_world(np.random.default_rng([task.seed, play]))
-        plays.append(_play(snapshot, streams, world, wanted, began + 2 * seconds))
-        if time.monotonic() > began + seconds:
+        late = bool(plays) and time.monotonic() > began + seconds
+        if late and (play >= _LEAST_PLAYS or not math.isfinite(_loss(snapshot.algorithm))):
             break
+        world = guess_world(np.random.default_rng([task.seed, play]))
+        plays.append(_play(snapshot, streams, world, wanted, 0.0 if late else seconds))
     low, middle, high = np.quantile(plays, [0.1, 0.5, 0.9], axis=0, method="nearest")
     columns = {"more_samples": middle[0], "low": low[0], "high": high[0], "more_cost": middle[1]}
     items = {"more_items": middle[2], "items_low": low[2], "items_high": high[2]}
@@ -90,7 +98,7 @@ class _Streams:
         self._keys = np.append(cells.arms * _STRIDE + cells.positions, np.iinfo(np.int64).max)
         self._values = np.append(cells.values, np.nan)
 
-    def read(self, arms: Integers, positions: Integers, otherwise: _World) -> tuple[Vector, Integers]:
+    def read(self, arms: Integers, positions: Integers, otherwise: _Draw) -> tuple[Vector, Integers]:
         """The values, and the arm of each one that had to be made up."""
         places = self._keys.searchsorted(keys := arms * _STRIDE + positions)
         values, new = self._values[places], self._keys[places] != keys
@@ -99,47 +107,74 @@ class _Streams:
         return values, arms[new]
 
 
-def _play(snapshot: Snapshot, unread: _Streams, world: _World, tolerances: Vector, deadline: float) -> Vector:
+def _play(snapshot: Snapshot, unread: _Streams, world: _World, tolerances: Vector, seconds: float) -> Vector:
     """A column for each of the descending tolerances: more samples, their cost, and the most for one arm."""
     algorithm, read = _understudy(snapshot.algorithm), snapshot.read.copy()
     task = algorithm.task
-    own, least_round = task.tolerance, task.min_round
-    price = 1.0 if task.price is None else task.price
+    own, least, read_then = task.tolerance, np.inf, read
+    price = np.ones(len(read)) if task.price is None else task.price
     made_up, had = np.zeros(len(read), np.int64), read + unread.counts
 
-    def effort(counts: Integers) -> tuple[float, float, float]:
-        return counts.sum(), float((counts * price).sum()), counts.max()
+    def effort(counts: Integers | Vector) -> tuple[float, float, float]:
+        return counts.sum(), float(counts[price > 0] @ price[price > 0]), counts.max()
 
-    needed = np.full((len(tolerances), 3), np.inf)
+    began, needed = time.monotonic(), np.full((len(tolerances), 3), np.inf)
     while True:
-        finding = algorithm.finding
-        loss = np.inf if finding is None or finding.max_loss is None else finding.max_loss
+        loss = _loss(algorithm)
         needed[(loss <= tolerances) & np.isinf(needed[:, 0])] = effort(made_up)
+        if loss < least:  # it rises again while `Empirical` values are read anew
+            least, read_then = loss, read.copy()
         if loss <= tolerances[-1]:
             return needed.T
-        if made_up.sum() > max(_VALUES_PER_PLAY, had.sum()) or time.monotonic() > deadline:
+        late = time.monotonic() - began > (seconds / _LEAST_PLAYS if math.isfinite(least) else seconds)
+        if made_up.sum() > _VALUES_PER_PLAY or late:
             break
-        # Fewer, larger rounds than a real run's: they add a little to its samples, and save most of the time.
-        task.min_round = max(least_round, int(_GROWTH * read[algorithm.fixed == OPEN].sum()))
         task.tolerance = own if own < loss else float(tolerances[-1])
-        if (finding and finding.halt) or (step := algorithm.plan()) is None:
+        if (algorithm.finding and algorithm.finding.halt) or (step := algorithm.plan()) is None:
             return needed.T
         arms = step.arms.repeat(step.counts)
         positions = np.arange(len(arms)) + (read[step.arms] + step.counts - step.counts.cumsum()).repeat(
             step.counts
         )
-        values, new = unread.read(arms, positions, world)
+        values, new = unread.read(arms, positions, world.draw)
         made_up += np.bincount(new, minlength=len(read))
         read[step.arms] += step.counts
         algorithm.absorb(step, values)
         algorithm.adopt(algorithm.judge())
 
-    stock = np.inf if task.pool_sizes is None else task.pool_sizes
-    for place in np.flatnonzero(np.isinf(needed[:, 0]) & math.isfinite(loss)):
-        growth = (loss / tolerances[place]) ** 2 if tolerances[place] else np.inf
-        grown = np.minimum(np.where(algorithm.fixed == OPEN, np.maximum(read, 1) * growth, read), stock)
-        needed[place] = effort(np.maximum(grown.round() - had, made_up))
+    if math.isfinite(least) and (rest := np.isinf(needed[:, 0])).any():
+        totals = _extrapolated(algorithm, world, least, read_then, tolerances[rest])
+        needed[rest] = [effort(np.maximum(total - had, made_up)) for total in totals]
     return needed.T
+
+
+def _extrapolated(
+    algorithm: Algorithm, world: _World, loss: float, read: Integers, tolerances: Vector
+) -> Vector:
+    """Each arm's values in all, a row per tolerance, given that `read` of them bound the loss by `loss`.
+
+    Bounds narrow as 1/√n. An arm is done once either that bound, or one on its own gap, is narrow enough.
+    """
+    task, is_open = algorithm.task, algorithm.fixed == OPEN
+    margins = task.sets.margins(world.means, algorithm.fixed)
+    assert margins is not None and task.delta is not None
+    gaps = (margins.loss if margins.found_loss is None else margins.found_loss).clip(0)
+    arms, others = margins.differences()
+    errors = np.sqrt(np.bincount(arms, world.spreads[others] ** 2, len(gaps)))
+    radii = errors * (math.sqrt(2 * math.log(len(gaps) / task.delta)) + _PRICE_OF_PEEKING)
+    steps = min(task.sets.common_size() or len(gaps), int(is_open.sum())) or 1  # they share the tolerance
+    with np.errstate(all="ignore"):
+        by_loss = np.maximum(read, 1) * ((loss + gaps.min(initial=loss)) / (gaps + tolerances[:, None])) ** 2
+        by_gap = np.where(errors > 0, radii / (gaps + tolerances[:, None] / steps), np.inf) ** 2
+    totals: Vector = np.ceil(
+        np.fmin(np.fmin(by_loss, by_gap), np.inf if task.pool_sizes is None else task.pool_sizes)
+    )
+    return totals
+
+
+def _loss(algorithm: Algorithm) -> float:
+    finding = algorithm.finding
+    return np.inf if finding is None or finding.max_loss is None else finding.max_loss
 
 
 def _understudy(algorithm: Algorithm) -> Algorithm:
@@ -178,7 +213,10 @@ def _fit(
     cells = snapshot.values_from(np.zeros_like(snapshot.read))
     cells = cells.where(~np.isnan(cells.values))
     if paired:
-        return _Replicates(cells, estimates.means).world
+        alike = noise.values is None or not (np.ptp(noise.values.low) or np.ptp(noise.values.high))
+        return _Replicates(
+            cells, estimates.means, np.flatnonzero((snapshot.algorithm.fixed == OPEN) & alike)
+        ).world
     return lambda rng: _independent(estimates.everything, spreads, noise, cells, rng)
 
 
@@ -197,13 +235,15 @@ def _independent(
         return values
 
     if noise.values is None:
-        return gaussian
+        return _World(means, spreads, gaussian)
     # A beta distribution with this mean and, as nearly as it can, this spread.
     low, width = noise.values.low, np.maximum(noise.values.high - noise.values.low, 1e-100)
     share = ((means - low) / width).clip(1e-9, 1 - 1e-9)
     weight = (share * (1 - share) / (spreads / width).clip(1e-9, 1) ** 2 - 1).clip(0.01, 1e12)
     ups, downs, span = share * weight, (1 - share) * weight, noise.values.high - low
-    return lambda arms, _: low[arms] + span[arms] * rng.beta(ups[arms], downs[arms])
+    return _World(
+        low + span * share, spreads, lambda arms, _: low[arms] + span[arms] * rng.beta(ups[arms], downs[arms])
+    )
 
 
 def _likely_means(tally: Tally, spreads: Vector, noise: ArmNoise, rng: np.random.Generator) -> Vector:
@@ -236,33 +276,54 @@ def _likely_prior(means: Vector, errors: Vector, rng: np.random.Generator) -> tu
 class _Replicates:
     """Rubin's Bayesian bootstrap of whole replicates, which keeps the values' range, tails and dependence.
 
-    An arm that lacks a replicate gets its own value on one that was about as good for all arms.
+    An arm that lacks a replicate gets its own value on one that was about as good for all arms. The
+    bootstrap adds noise to gaps that have some already, so `peers` trade values on some replicates,
+    which draws their means together again.
     """
 
-    def __init__(self, cells: Values, means: Vector) -> None:
+    def __init__(self, cells: Values, means: Vector, peers: Integers) -> None:
         _, rows, sizes = np.unique(cells.positions, return_inverse=True, return_counts=True)
         self._table = _Streams(cells._replace(positions=rows), len(means))
-        effects = np.bincount(rows, cells.values - means[cells.arms]) / sizes
+        self._arms, self._rows, self._means, self._peers = cells.arms, rows, means, peers
+        deviations, counts = cells.values - means[cells.arms], self._table.counts
+        effects = np.bincount(rows, deviations) / sizes
         self._ranks = (effects.argsort().argsort() + 0.5) / len(effects)
         self._donors = cells.values[np.argsort(cells.arms + self._ranks[rows])]
-        self._first = self._table.counts.cumsum() - self._table.counts
+        self._first = counts.cumsum() - counts
+        # What is each value's own. Taking off the replicate's mean took a share of that too.
+        self._own = deviations - effects[rows]
+        squares = np.bincount(cells.arms, self._own**2 * (sizes / np.maximum(sizes - 1, 1))[rows])
+        self._errors = np.maximum(squares / counts**2, 1e-200)
 
     def world(self, rng: np.random.Generator) -> _World:
-        weights, counts = rng.dirichlet(np.ones(len(self._ranks))).cumsum(), self._table.counts
+        weights, counts, peers = rng.dirichlet(np.ones(len(self._ranks))), self._table.counts, self._peers
+        of_cells = weights[self._rows]
+        means = self._means + np.bincount(self._arms, of_cells * self._own) / np.bincount(
+            self._arms, of_cells
+        )
+        kept = 1.0
+        if len(peers) > 1:
+            _, variance = _likely_prior(self._means[peers], self._errors[peers], rng)
+            kept = math.sqrt(variance / (variance + 2 * self._errors[peers].mean()))
+            means[peers] += (1 - kept) * (means[peers].mean() - means[peers])
         # An arm with few values is less well known than its many stand-ins suggest, so they lean one way.
         lean = rng.normal(size=len(counts)) / np.sqrt(12 * counts)
-        drawn = np.empty(0, np.int64)
+        seats, steps = np.full(len(counts), -1), weights.cumsum()
+        seats[peers] = np.arange(len(peers))
+        rows = turns = np.empty(0, np.int64)  # by position: the replicate, and by how many seats peers move
 
-        def stand_in(arms: Integers, rows: Integers) -> Vector:
-            place = ((self._ranks[rows] + lean[arms]) * counts[arms]).astype(np.int64)
+        def stand_in(arms: Integers, lacking: Integers) -> Vector:
+            place = ((self._ranks[lacking] + lean[arms]) * counts[arms]).astype(np.int64)
             values: Vector = self._donors[self._first[arms] + place.clip(0, counts[arms] - 1)]
             return values
 
         def draw(arms: Integers, positions: Integers) -> Vector:
-            nonlocal drawn
-            if positions.max() >= len(drawn):
-                more = rng.random(2 * positions.max() + 1 - len(drawn)) * weights[-1]
-                drawn = np.append(drawn, weights.searchsorted(more))
-            return self._table.read(arms, drawn[positions], stand_in)[0]
+            nonlocal rows, turns
+            if (more := positions.max() + 1 - len(rows)) > 0:
+                rows = np.append(rows, steps.searchsorted(rng.random(more) * steps[-1]))
+                turns = np.append(turns, (rng.random(more) > kept) * rng.integers(len(peers) or 1, size=more))
+            if kept < 1:
+                arms = np.where(seats[arms] < 0, arms, peers[(seats[arms] + turns[positions]) % len(peers)])
+            return self._table.read(arms, rows[positions], stand_in)[0]
 
-        return draw
+        return _World(means, np.sqrt(self._errors * counts), draw)

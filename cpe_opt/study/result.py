@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from cpe_opt.study.study import Study
 
 _ROWS_SHOWN = 10
-_SECONDS_TO_PLAN = 0.7
+_SECONDS_TO_PLAN = 1.0
 _STATES = np.array(["out", "in", "open"])  # indexed by a face
 _STATUSES = np.array([str(status) for status in Status])
 _PLAIN_FIELDS = (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cpe_opt.noise import Bounded, Noise, Normal, SubGaussian
+from cpe_opt.noise import Bounded, Noise, Normal, Range, SubGaussian
 from cpe_opt.study.answer import Answer, Status
 from cpe_opt.study.estimates import range_as_measured
 from cpe_opt.study.snapshot import Account
@@ -85,7 +85,8 @@ def _caveats(account: Account, answer: Answer) -> Iterator[str]:
     """What no reader of the verdict alone should miss."""
     yield origin(account) or ""
     if answer.working_range is not None and answer.max_loss is not None and math.isfinite(answer.max_loss):
-        yield from _rare_values(account, answer)
+        yield _learnt_range(account, answer, answer.working_range)
+        yield _rare_values(account, answer, answer.max_loss)
     if _never_varied(answer):
         yield "No arm ever varied: if the values come from a cache, they are copies, and prove nothing."
     if account.restated:
@@ -119,28 +120,34 @@ def _never_varied(answer: Answer) -> bool:
     return bool(((tally.counts > 2) & noisy).any() and not tally.squares.any())
 
 
-def _rare_values(account: Account, answer: Answer) -> Iterator[str]:
-    """A value that comes once in n trials is easily missed in n, and moves the mean by its size over n."""
-    assert answer.working_range is not None and answer.max_loss is not None
-    counts, sizes = answer.estimates.everything.counts, answer.estimates.pool_sizes
-    rarity = counts if sizes is None else sizes
-    reach = (answer.rivals().gaps + answer.max_loss) * np.maximum(rarity, 1)
-    reach[~(reach > 0) | (counts == sizes)] = np.inf
-    if not np.isfinite(reach[arm := int(reach.argmin())]):
-        return  # no arm that matters has a value left to see
-    lows, highs = range_as_measured(account, answer.working_range)
-    label = name(account.sets.arms[arm])
-    digits = 3 + max(0, int(math.log10(max(abs(highs[arm]) / (highs[arm] - lows[arm] or math.inf), 1))))
-    span = f"between {lows[arm]:.{digits}g} and {highs[arm]:.{digits}g}"
+def _learnt_range(account: Account, answer: Answer, working: Range) -> str:
+    lows, highs = range_as_measured(account, working)
+    low, high = float(lows[0]), float(highs[0])
+    digits = 3 + int(math.log10(max(abs(high) / (high - low or math.inf), 1)))
+    text = f"This rests on a learnt range: that values stay between {low:.{digits}g} and {high:.{digits}g}"
     if np.ptp(lows) or np.ptp(highs):
-        yield f"This rests on each arm's values staying in a range learnt from them: for {label}, {span}."
-    else:
-        yield f"This rests on the values staying {span}, a range learnt from them."
-    side = "below" if answer.chosen[arm] == (account.settings.sign > 0) else "above"
-    yield (
-        f"It would be overturned if one value in {rarity[arm]:,} of {label} "
-        f"lay about {_roughly(reach[arm])} {side} its mean."
-    )
+        text += f" for {name(account.sets.arms[0])}, and likewise for the others"
+    if answer.working_spread is not None:
+        unit = "item" if _has_items(account, answer) else "seed"
+        text += f", and that close rivals differ by at most {answer.working_spread:.3g} on any one {unit}"
+    return text + "."
+
+
+def _rare_values(account: Account, answer: Answer, max_loss: float) -> str:
+    """A value that comes once in n trials is easily missed in n, and moves a mean by its distance/n."""
+    counts, sizes = answer.estimates.everything.counts, answer.estimates.pool_sizes
+    rarity = np.maximum(counts if sizes is None else sizes, 1)
+    distances = (answer.rivals().gaps + max_loss) * rarity
+    distances[~(distances > 0) | (counts == sizes)] = np.inf
+    ways = []
+    for arms, side in ((answer.chosen, -account.settings.sign), (~answer.chosen, account.settings.sign)):
+        arm = int(np.where(arms, distances, np.inf).argmin())
+        if arms[arm] and np.isfinite(distances[arm]):
+            ways.append(
+                f"one value in {rarity[arm]:,} of {name(account.sets.arms[arm])} lay about "
+                f"{_roughly(distances[arm])} {'above' if side > 0 else 'below'} its mean"
+            )
+    return f"It would be overturned if {', or '.join(ways)}." if ways else ""
 
 
 def assumptions(account: Account, answer: Answer) -> tuple[str, ...]:

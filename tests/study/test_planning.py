@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cpe_opt as cpe
 from cpe_opt.study import planning
-from tests.study.support import SETS, TIED, explore, study
+from tests.study.support import PAIR, SETS, TIED, explore, study, table
 
 
 def test_the_plan_matches_what_runs_go_on_to_take(monkeypatch):
@@ -42,3 +43,52 @@ def test_one_tolerance_needs_no_list_and_a_bad_one_is_named():
     for bad in ("0.1", [], [-1], True):
         with pytest.raises(cpe.Error, match="tolerance"):
             study().plan(bad)
+
+
+def twins(items, gap, own=0.02):
+    """Two arms whose values are mostly their item's."""
+    rng = np.random.default_rng(0)
+    shared = rng.uniform(0.2, 0.8, items)
+    return {"a": shared + gap + rng.uniform(-own, own, items), "b": shared + rng.uniform(-own, own, items)}
+
+
+@pytest.mark.parametrize("noise", [cpe.Bounded(0, 1), cpe.Empirical()], ids=repr)
+def test_a_paired_plan_keeps_the_dependence_and_looks_past_the_end_of_a_log(noise):
+    """As independent arms, these would take tens of thousands of items."""
+    scores = twins(20_000, 0.006)
+    log = pd.DataFrame({"item": range(60), **{arm: values[:60] for arm, values in scores.items()}})
+    early = cpe.analyze(log, goal="max", noise=noise, items=range(20_000), batched=True)
+    planned = early.study.plan(0, seconds=100).iloc[0]
+    late = early.study.run(lambda trial: scores[trial.arm][trial.items])
+    assert late.certified and 1 / 3 < planned["more_items"] / (late.samples / 2) < 3
+    assert planned["more_samples"] == 2 * planned["more_items"]
+
+
+def test_a_short_log_says_how_much_more_it_needs_until_the_study_goes_on():
+    log = pd.DataFrame({"item": range(40), **twins(40, 0.05)})
+    short, stale = (cpe.analyze(log, goal="max", noise=cpe.Bounded(0, 1)) for _ in range(2))
+    assert "the log is too short" in short.verdict and 0 < short.more_items < math.inf
+    assert "more items would decide it" in str(short) and short.advice in short._repr_html_()
+    stale.study.tell(stale.study.ask(1)[0].id, 0.5)
+    assert stale.more_items is None
+
+
+def test_a_pool_ends_a_plan_and_its_cache_is_free():
+    history = {"a": dict.fromkeys(range(80), 0.5), "b": dict.fromkeys(range(20, 100), 0.5)}
+    tied = study(PAIR, items=range(100), history=history, tolerance=0, paired=False)
+    assert tied.plan(0, seconds=100).iloc[0]["high"] <= 40
+
+
+def test_a_play_that_is_cut_short_comes_near_a_whole_one():
+    early = explore(
+        sets=PAIR, measure=lambda trial: trial.rng.random(trial.n), budget=2000, tolerance=0, batched=True
+    )
+    cut, whole = (early.study.plan(0.01, seconds=seconds)["more_samples"][0] for seconds in (0, 100))
+    assert 1 / 3 < cut / whole < 3
+
+
+def test_known_amounts_count_in_a_plan():
+    def more(sets):
+        return study(sets, history=table({"a": 0.5, "b": 0.5}, 30)).plan(0.02, seconds=0)["more_samples"][0]
+
+    assert more(PAIR.plus({"a": 0.3})) < more(PAIR) / 3

@@ -1,11 +1,13 @@
 import json
 import math
 import pickle
+import re
 from dataclasses import FrozenInstanceError
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cpe_opt as cpe
@@ -209,6 +211,32 @@ def test_a_replay_is_marked_everywhere(tmp_path):
     for text in (str(result), result._repr_html_(), result.to_dict()["verdict"], page):
         assert "Replay. Certified" in text and "from the 1,200 in old.csv" in text
     assert page.count("Replay: recorded values") == page.count("<svg")
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_with_no_stated_range_the_verdict_gives_the_range_and_a_value_that_would_overturn_it(paired):
+    def minutes(trial):
+        return trial.rng.uniform(10, 20) + {"a": 0, "b": 3}[trial.arm]
+
+    result = explore(minutes, PAIR, goal="min", noise=cpe.Empirical(), tolerance=0.5, paired=paired)
+    table, values = result.to_dataframe(), result.study.observations()["value"]
+    low, high = map(float, re.search(r"between (\S+) and ([\d.]+\d)", result.verdict).groups())
+    assert result.certified and 5 < low < values.min() and values.max() < high < 28
+    assert [low, high] == pytest.approx(list(table.loc[0, ["range_low", "range_high"]]), rel=0.01)
+    assert (table["low"] < [15, 18]).all() and (table["high"] > [15, 18]).all()
+    assert ("on any one seed" in result.verdict) == ("same seeds" in " ".join(result.assumptions)) == paired
+
+    rarity, distance = re.search(r"one value in (\d+) of a lay about (\S+) above", result.verdict).groups()
+    assert float(distance) / int(rarity) == pytest.approx(3 + result.max_loss, rel=0.25)
+
+
+def test_a_verdict_says_whom_it_is_about_and_counts_missing_cells():
+    assert "about these items" in study(items=range(9)).result().assumptions[0]
+    assert "about that population" in study(items=range(9), population=True).result().assumptions[0]
+    log = pd.DataFrame({"item": range(200), "a": [1.0] * 190 + [None] * 10, "b": [0, 1] * 100})
+    result = cpe.analyze(log, goal="max", noise=cpe.Bounded(0, 1))
+    assert "10 missing cells" in result.verdict and result.to_dataframe()["low"][0] < 0.95
+    assert "10 skipped items" in cpe.analyze(log, goal="max", noise=cpe.Bounded(0, 1), missing="skip").verdict
 
 
 def test_the_manual_runs_and_names_every_column(capsys):
