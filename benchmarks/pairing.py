@@ -99,8 +99,9 @@ def empirical(bench):
         for arms, tolerance in replicates.TRAPS[: 1 if bench.quick else None]:
             table = replicates.trap(tail, arms, tolerance)
             key = {"tail": tail, "arms": arms, "tolerance": tolerance}
+            runs = bench.runs(150 if arms == 2 else 25)
             for label in ("Paired", "Unpaired"):
-                job = partial(our_runs, table, range(bench.runs(100)), paired=label == "Paired")
+                job = partial(our_runs, table, range(runs), paired=label == "Paired")
                 found[label].append(bench.ours(key | {"mode": label}, job))
             job = partial(peer_runs, table, "Kim and Nelson", 20, range(2 if bench.quick else 200))
             found["Kim and Nelson"].append(bench.peer(key, job))
