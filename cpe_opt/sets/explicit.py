@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from cpe_opt.sets.base import DecisionSet, Recipe
-from cpe_opt.sets.labels import check_size, read_items, read_members
+from cpe_opt.sets.labels import check_size, each_item, read_members
 from cpe_opt.sets.search import constraints, counts
 from cpe_opt.sets.search.faces import per_face
 from cpe_opt.sets.search.table import SetTable
@@ -18,7 +18,7 @@ from cpe_solvers.family import Margins
 from cpe_solvers.linear import LinearDescription, Rows
 from cpe_solvers.listing import on_face
 
-MAX_CELLS = 20_000_000
+MAX_CELLS, MAX_SETS = 20_000_000, 1_000_000
 # Counting compares all pairs of sets, arm by arm.
 _COUNTING_WORK = 2e10
 _COUNTED_SETS = 10_000
@@ -28,13 +28,18 @@ class Explicit(DecisionSet):
     """One of the listed sets. They may overlap and differ in size, and a repeated set counts once."""
 
     def __init__(self, sets: Iterable[Iterable[Hashable]]) -> None:
-        listed = read_items(sets.values() if isinstance(sets, Mapping) else sets, "sets")
-        members = [read_members(arms, "arms of a set", may_be_empty=True) for arms in listed]
-        self.sets = tuple({frozenset(arms): arms for arms in members}.values())
+        distinct: dict[frozenset[Hashable], tuple[Hashable, ...]] = {}
+        seen: set[Hashable] = set()
+        # The size is checked as the sets come, since an iterator may have no end.
+        for given in each_item(sets.values() if isinstance(sets, Mapping) else sets, "sets", MAX_SETS):
+            arms = read_members(given, "arms of a set", may_be_empty=True)
+            distinct[frozenset(arms)] = arms
+            seen.update(arms)
+            check_size(len(distinct) * len(seen), MAX_CELLS, "cells (sets × arms)")
+        self.sets = tuple(distinct.values())
         self.arms = tuple(dict.fromkeys(chain.from_iterable(self.sets)))
         if not self.arms:
             raise Error("sets must list at least one set that has an arm")
-        check_size(len(self.sets) * len(self.arms), MAX_CELLS, "cells (sets × arms)")
         index = {arm: number for number, arm in enumerate(self.arms)}
         self._sets = np.zeros((len(self.sets), len(self.arms)), dtype=bool)
         for row, arms in zip(self._sets, self.sets, strict=True):

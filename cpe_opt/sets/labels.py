@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,28 +13,35 @@ from cpe_opt.noise import by_label, is_labelled, per_arm
 from cpe_solvers.arrays import Vector
 from cpe_solvers.errors import Error
 
-MAX_ARMS = 1_000_000
+MAX_ARMS, MAX_ITEMS = 1_000_000, 2_000_000
+_NUMPY_LABELS = np.number, np.str_
 
 
-def read_items(items: Any, what: str) -> list[Any]:
+def each_item(items: Any, what: str, most: int) -> Iterator[Any]:
     """The members of a collection, in an order that is the same in every process."""
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise Error(f"{what} must be a collection such as a list, not {items!r}")
     if hasattr(items, "columns"):  # it would yield its columns
         raise Error(f"{what} must be a collection such as a list, not a table; pass a column, or its rows")
-    if isinstance(items, set | frozenset):
-        return sorted(items, key=_sort_key)
     if isinstance(items, range):
-        check_size(len(items), MAX_ARMS, what)
-    return [item.item() if isinstance(item, np.number | np.str_) else item for item in items]
+        check_size(max((items.stop - items.start) // items.step, 0), most, what)
+    for count, item in enumerate(
+        sorted(items, key=_sort_key) if isinstance(items, set | frozenset) else items
+    ):
+        if count == most:
+            raise Error(f"too many {what}: the limit is {most:,}")
+        yield item.item() if isinstance(item, _NUMPY_LABELS) else item
+
+
+def read_items(items: Any, what: str, most: int = MAX_ITEMS) -> list[Any]:
+    return list(each_item(items, what, most))
 
 
 def read_arms(arms: Any, what: str = "arms", *, may_be_empty: bool = False) -> tuple[Hashable, ...]:
     """Hashable, distinct labels."""
-    labels = read_items(arms, what)
+    labels = read_items(arms, what, MAX_ARMS)
     if not labels and not may_be_empty:
         raise Error(f"{what} must not be empty")
-    check_size(len(labels), MAX_ARMS, what)
     try:
         distinct = set(labels)
     except TypeError as error:

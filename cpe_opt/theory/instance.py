@@ -34,9 +34,12 @@ class Instance:
             raise Error(f"sigma must be one number above 0, not {sigma!r}")
         if len(sets.arms) > MOST_ARMS:
             raise Error(f"gaps are found for at most {MOST_ARMS:,} arms, not {len(sets.arms):,}")
+        if sets.has_known:
+            raise Error("the theory covers known amounts on arms, but not known terms on other variables")
         self.sets: DecisionSet = sets
         self.oracle: Oracle = Oracle(sets)
-        self.gains: Vector = per_arm(means, sets.arms, "means") / (sigma if goal == "max" else -sigma)
+        worth = per_arm(means, sets.arms, "means") + (0.0 if sets.amounts is None else sets.amounts)
+        self.gains: Vector = worth / (sigma if goal == "max" else -sigma)
         self._face: Face = whole_face(len(self.gains))
         margins = challengers(self.oracle, self.gains, self._face)
         self.best: Mask = margins.chosen

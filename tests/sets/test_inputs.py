@@ -1,5 +1,6 @@
 """What the sets accept, and how they refuse the rest."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -20,6 +21,9 @@ def is_matching(cells):
 
 SQUARE, WITH_A_LONE_NODE = nx.cycle_graph(4), nx.Graph({0: [1], 3: []})
 REFUSED = {
+    "too many cells": lambda: cpe.Explicit([number] for number in itertools.count()),
+    "too many arms: the limit": lambda: cpe.Subset(itertools.count()),
+    "must be within": lambda: cpe.TopK(range(2), 1).limit({0: 10**400, 1: 1}, at_most=3),
     "collection such as a list": lambda: cpe.TopK("abc", 1),
     "'a' appears more than once": lambda: cpe.TopK(["a", "b", "a"], 1),
     "must be hashable": lambda: cpe.TopK([[1], [2]], 1),

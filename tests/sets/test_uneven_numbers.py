@@ -106,3 +106,18 @@ def test_continuous_variables_may_have_any_unit():
     rules = [(costs | {"t": 1e-6, "u": -1e-6}, -3e9, -3e9), ({"t": 1, "u": -1}, 0, None)]
     sets = cpe.BinaryProgram(range(4), rules, dict.fromkeys("tu", POSITIVE))
     brute.fuzz(sets, [frozenset({0}), frozenset({0, 2})], np.random.default_rng(0), 3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("huge", [1e9, 1e19, 2**70])
+def test_a_bound_past_cp_sats_integers_gives_way_to_the_rows(huge):
+    rules = [({0: 3, 1: 4, 2: 5, 3: 6, "y": -1}, None, 0), ({"y": 1}, None, 9)]
+    sets = cpe.BinaryProgram(range(4), rules, {"y": (0, huge, True)})
+    settings = {"goal": "max", "noise": cpe.SubGaussian(1), "delta": 0.01, "tolerance": 0.1, "seed": 0}
+    result = cpe.explore(
+        sets, lambda trial: trial.rng.normal([5, 1, 2, 7][trial.arm]), solver="cpsat", **settings
+    )
+    assert set(result.best) == {0, 3}
+    unbounded = cpe.BinaryProgram(range(4), rules[:1], {"y": (0, huge, True)})
+    assert best_of(unbounded, [1, -1, 1, 1]) == [0, 2, 3]
+    assert (unbounded.linear() is None) == (huge > 2**53)

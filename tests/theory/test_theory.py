@@ -203,3 +203,14 @@ def test_one_feasible_set_needs_no_samples():
 def test_bad_input_is_named(call, cause):
     with pytest.raises(cpe.Error, match=cause):
         call()
+
+
+def test_amounts_count_in_the_gaps_and_other_known_terms_are_refused():
+    instance = cpe.theory.Instance(cpe.Subset(["a", "b"]).plus(-0.8), [0.9, 0.5])
+    assert instance.plain_gaps == pytest.approx([0.1, 0.3])
+    assert instance.best.tolist() == [True, False]
+    priced = cpe.BinaryProgram(
+        ["a"], [({"a": 1, "y": -1}, 0, 0)], {"y": (0, 1, True)}, known={"y": 1}, goal="max"
+    )
+    with pytest.raises(cpe.Error, match="known terms"):
+        cpe.theory.Instance(priced, [1])

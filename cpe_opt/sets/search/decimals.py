@@ -17,6 +17,8 @@ LARGEST = 1e100
 
 
 def read_decimal(value: Any, name: str) -> float:
+    if isinstance(value, int) and abs(value) > LARGEST:  # it may be past the range of floats
+        raise Error(f"{name} must be within ±{LARGEST:g}")
     if not isinstance(value, Real | Decimal | np.bool_) or not abs(float(value)) <= LARGEST:
         raise Error(f"{name} must be a finite number, not {value!r}")
     # A float32 holds 0.1 to seven digits only; its text says what was meant.

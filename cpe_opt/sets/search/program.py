@@ -35,7 +35,7 @@ FIRST_NODES, OWN_NODES, HIGHS_WORK, SAT_SECONDS = 40, 500, 3e6, 0.5
 PROOF, PROBE = 20, 0.1
 # A quick view's nodes: for `search`, for the best set of `margins`, for its challengers and for each of
 # those, and for each arm of `screen`.
-QUICK_NODES, LEADER_NODES, STEERING_NODES, DIVE, SCREENING_NODES = 4, 12, 100, 8, 6
+QUICK_NODES, LEADER_NODES, STEERING_NODES, DIVE, SCREENING_NODES = 4, 12, 120, 16, 16
 # While its own nodes leave an excess, a quick view asks a solver once in this many calls of `margins`.
 SOLVE_EVERY = 6
 # The most solves for challengers in one call, where our own nodes cannot find sets.
@@ -47,6 +47,7 @@ MOST_LISTED_ARMS = 48
 _EVEN, _LARGEST_WHOLE, _LARGEST = 1e6, 1e6, 1e10
 # The share of its terms by which a row with a continuous column may be missed.
 _DUST = 1e-9
+_WHOLE_FLOATS = 2.0**53
 _SCALING_ROUNDS, _CLIMBING_STEPS, _FEW_ARMS = 20, 30, 8
 
 Answer = TypeVar("Answer", Optimum, Margins)
@@ -69,6 +70,7 @@ class Program(Engine):
     """The solutions of `description` and of any further `rules`. Columns may be unbounded."""
 
     def __init__(self, description: LinearDescription, arm_count: int, rules: Rules | None = None) -> None:
+        description = _tightened(description)
         self.description = description = (
             _in_even_units(description) if description.continuous else description
         )
@@ -183,7 +185,7 @@ class Program(Engine):
         return Engine.list_sets(self._for_listing, fixed, limit)
 
     def linear(self) -> LinearDescription | None:
-        bounded = np.isfinite([self.description.low, self.description.high]).all()
+        bounded = (np.abs([self.box.low, self.box.high]) <= _WHOLE_FLOATS).all()
         return self.description if bounded and not self.is_opaque else None
 
     def common_size(self) -> int | None:
@@ -404,6 +406,16 @@ def _is_even(rows: Rows, ends: Vector, whole: Mask) -> bool:
     ends, sides = (np.where(np.isinf(part), 0, part) for part in (ends, np.abs([rows.low, rows.high])))
     modest = (ends <= np.where(whole, _LARGEST_WHOLE, _LARGEST)).all() and (sides <= _LARGEST).all()
     return bool(modest and sizes[sizes > 0].min(initial=1) >= 1 / _EVEN)
+
+
+def _tightened(description: LinearDescription) -> LinearDescription:
+    """Huge bounds, which models use for "no bound", give way to those that the rows imply."""
+    ends = np.array([description.low, description.high])
+    if not (huge := np.isfinite(ends) & (np.abs(ends) > _LARGEST_WHOLE)).any():
+        return description
+    implied = Propagation(description.rows).narrow(Box(*np.where(huge, [[-np.inf], [np.inf]], ends)))
+    low, high = np.where(huge, np.clip([np.floor(implied.low), np.ceil(implied.high)], *ends), ends)
+    return replace(description, low=low, high=np.maximum(low, high))
 
 
 def _in_even_units(description: LinearDescription) -> LinearDescription:
