@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.sets.labels import check_size, read_arms
-from cpe_opt.sets.search import counts, probing
+from cpe_opt.sets.recognition import Grouping, all_arms, exclusive_groups
+from cpe_opt.sets.search import counts
 from cpe_opt.sets.search.branching import Box, Relaxed, Search
 from cpe_opt.sets.search.faces import level, levelled, per_face
-from cpe_opt.sets.search.groups import Grouping
 from cpe_opt.sets.search.pool import Pool
 from cpe_opt.sets.search.table import SetTable
 from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector
@@ -55,7 +55,7 @@ class OracleSet(DecisionSet):
         for weights in np.random.default_rng(0).uniform(-1, 1, (3, len(self.arms))):
             self._ask(weights, 0.0)
             self._ask(-weights, 0.0)
-        self._all_arms = probing.all_arms(self)
+        self._all_arms = all_arms(self)
         if self._all_arms.least == self._all_arms.most:
             self._size = self._all_arms.most
 
@@ -123,7 +123,7 @@ class OracleSet(DecisionSet):
 
     @cached_property
     def _structure(self) -> tuple[Grouping, DecisionSet | None]:
-        grouping = Grouping([self._all_arms, *probing.exclusive_groups(self)], len(self.arms))
+        grouping = Grouping([self._all_arms, *exclusive_groups(self)], len(self.arms))
         return grouping, grouping.envelope()
 
     @per_face
@@ -159,8 +159,6 @@ class OracleSet(DecisionSet):
 
 class _OracleSearch(Search):
     """Each node is one call, which solves it."""
-
-    steering_failures, screening_failures = 2, 1
 
     def __init__(self, family: OracleSet, weights: Vector, fixed: Face, pool: Pool) -> None:
         super().__init__(weights, fixed, Box(np.zeros(len(fixed)), np.ones(len(fixed))), pool)

@@ -6,9 +6,8 @@ from itertools import compress
 import numpy as np
 import pytest
 
-from cpe_opt.sets import base, rebuild
+from cpe_opt.sets import base, rebuild, spanning_tree
 from cpe_opt.sets.assignment import cycles
-from cpe_opt.sets.spanning_tree import graph, replacements
 from cpe_opt.testing import check_set
 from cpe_opt.testing.counts import check_counts
 from cpe_opt.testing.faces import known_faces
@@ -24,8 +23,8 @@ def as_if_large(monkeypatch):
     """Small families take the methods meant for large ones."""
     monkeypatch.setattr(base, "_COUNTED_SETS", 0)
     monkeypatch.setattr(cycles, "_FLOYD_WARSHALL_NODES", 0)
-    monkeypatch.setattr(graph, "_LOOP_EDGES", 0)
-    monkeypatch.setattr(replacements, "_TABLE_NODES", 0)
+    monkeypatch.setattr(spanning_tree, "_LOOP_EDGES", 0)
+    monkeypatch.setattr(spanning_tree, "_TABLE_NODES", 0)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets.search import branching, fronts, knapsack, lagrangian, program
+from cpe_opt.sets.search import branching, knapsack, lagrangian, program
 from cpe_solvers.arrays import whole_face
 from tests.sets import brute_force as brute
 
@@ -81,7 +81,7 @@ def test_bounds_hold_with_little_work(parent, nodes, monkeypatch):
     monkeypatch.setattr(branching, "PROBING_NODES", nodes)
     monkeypatch.setattr(knapsack, "WHOLE", 0)
     monkeypatch.setattr(knapsack, "CORES", (2, 5))
-    monkeypatch.setattr(fronts, "MOST_CHOICES", 10 * nodes)
+    monkeypatch.setattr(knapsack, "MOST_CHOICES", 10 * nodes)
     rng = np.random.default_rng(2)
     for _ in range(5):
         sets, family = limited(*parent(rng), rng)

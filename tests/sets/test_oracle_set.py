@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets import oracle_set
-from cpe_opt.sets.search import probing
+from cpe_opt.sets import oracle_set, recognition
 from cpe_solvers.arrays import whole_face
 from tests.sets import brute_force as brute
 
@@ -15,7 +14,7 @@ def hidden(sets):
 @pytest.mark.parametrize("calls", [1, 8])
 def test_random_families(calls, monkeypatch):
     monkeypatch.setattr(oracle_set, "MOST_LISTED", 0)
-    monkeypatch.setattr(probing, "CALLS_PER_ARM", calls)
+    monkeypatch.setattr(recognition, "CALLS_PER_ARM", calls)
     rng = np.random.default_rng(calls)
     for trial in range(30):
         rows = (

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets.path import counting, cyclic, disjoint, journey
+from cpe_opt.sets.path import bounded, counting, cyclic, disjoint
 from cpe_solvers.arrays import whole_face
 from tests.sets import brute_force as brute
 
@@ -40,14 +40,14 @@ def test_small_graphs_are_exact(kind):
 def test_bounds_hold_without_listing(kind, work, no_listing, monkeypatch):
     if work != "usual":
         monkeypatch.setattr(disjoint, "VISITS", 1)
-        monkeypatch.setattr(journey, *(("SEARCH_STEPS", -2) if work == "no steps" else ("MOST_NEGATIVE", -1)))
+        monkeypatch.setattr(bounded, *(("SEARCH_STEPS", -2) if work == "no steps" else ("MOST_NEGATIVE", -1)))
     for sets, family, rng in random_graphs(kind, 25):
         brute.fuzz(sets, family, rng, 6)
 
 
 @pytest.mark.parametrize("kind", KINDS[1:])
 def test_a_thorough_twin_is_exact_where_walks_are_not(kind, no_listing, monkeypatch):
-    monkeypatch.setattr(journey, "MOST_NEGATIVE", -1)
+    monkeypatch.setattr(bounded, "MOST_NEGATIVE", -1)
     loose = 0
     for sets, family, rng in random_graphs(kind, 25):
         weights, face = rng.random(len(sets.arms)), whole_face(len(sets.arms))

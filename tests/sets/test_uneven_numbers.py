@@ -8,7 +8,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import cpe_opt as cpe
-from cpe_opt.sets.search import balancing, lagrangian
+from cpe_opt.sets.search import lagrangian, relaxation
 from cpe_opt.sets.search.branching import Box
 from cpe_opt.sets.search.propagation import Propagation
 from cpe_opt.sets.search.relaxation import Relaxation
@@ -64,14 +64,14 @@ def test_orderings_with_unbounded_positions_are_solved_exactly(position):
 def test_balanced_duals_are_the_rounding_of_an_exact_solution(monkeypatch):
     by_column = csr_array([[3.0, -1, 0, 5], [0, 1, -7, 0], [1, 1, 1, 1]])
     columns, duals = np.array([True, True, False]), np.array([1 / 3 + 1e-9, 1, 1 / 7, 0])
-    balanced = balancing.balance(by_column, columns, duals)
+    balanced = relaxation.balance(by_column, columns, duals)
     assert balanced == pytest.approx(duals, abs=1e-8)
     assert any(
         [float(Fraction(y) * scale / step) for step in (3, 1, 7)] == balanced[:3].tolist()
         for y, scale in zip(balanced[:3], (3, 1, 7), strict=True)
     )
-    monkeypatch.setattr(balancing, "MOST_PRODUCTS", 0)
-    assert not balancing.balance(by_column, np.ones(3, bool), duals).any()
+    monkeypatch.setattr(relaxation, "MOST_PRODUCTS", 0)
+    assert not relaxation.balance(by_column, np.ones(3, bool), duals).any()
 
 
 def test_bounds_pass_along_a_chain_of_rows():

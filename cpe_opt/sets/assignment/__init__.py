@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cpe_opt.sets.assignment import counting, cycles, listing
-from cpe_opt.sets.assignment.market import Market
+from cpe_opt.sets.assignment.bipartite import Bipartite
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.edges import Edges, Pair, graph_of, number_nodes, read_edges, refuse_isolated_nodes
 from cpe_opt.sets.labels import check_size, read_count
@@ -48,25 +48,25 @@ class Assignment(DecisionSet):
             raise Error("no assignment exists: these edges cannot give the whole smaller side its partners")
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        if (market := self._market(fixed)) is None or (matched := market.match(weights[market.arms])) is None:
+        if (graph := self._graph(fixed)) is None or (matched := graph.match(weights[graph.arms])) is None:
             return None
-        return market.complete(matched)
+        return graph.complete(matched)
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:
-        if (market := self._market(fixed)) is None or (matched := market.match(weights[market.arms])) is None:
+        if (graph := self._graph(fixed)) is None or (matched := graph.match(weights[graph.arms])) is None:
             return None
-        return cycles.margins(market, weights[market.arms], matched)
+        return cycles.margins(graph, weights[graph.arms], matched)
 
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         if (log_fewest := self._log_fewest(fixed)) is None:
             return np.empty((0, len(fixed)), dtype=bool)
         if limit < 1 or log_fewest > log(limit + 0.5):
             return None
-        market = self._feasible_market(self._tighten(fixed))
-        if len(market.arms) - market.rows - market.columns > limit:  # the polytope has more dimensions
+        graph = self._feasible_graph(self._tighten(fixed))
+        if len(graph.arms) - graph.rows - graph.columns > limit:  # the polytope has more dimensions
             return None
         try:
-            return listing.list_matchings(market, limit)
+            return listing.list_matchings(graph, limit)
         except listing.DeadEnds:
             return super().list_sets(fixed, limit)
 
@@ -96,22 +96,22 @@ class Assignment(DecisionSet):
 
     @per_face
     def _bounds(self, fixed: Face) -> tuple[Vector, Vector]:
-        return counting.bounds(self._feasible_market(fixed))
+        return counting.bounds(self._feasible_graph(fixed))
 
     @per_face
     def _log_fewest(self, fixed: Face) -> float | None:
         """The log of a lower bound on the face's sets. None if it has none."""
-        if (market := self._market(fixed)) is None or market.match(np.zeros(len(market.arms))) is None:
+        if (graph := self._graph(fixed)) is None or graph.match(np.zeros(len(graph.arms))) is None:
             return None
-        return listing.log_fewest(market)
+        return listing.log_fewest(graph)
 
-    def _feasible_market(self, fixed: Face) -> Market:
-        if (market := self._market(fixed)) is None:
+    def _feasible_graph(self, fixed: Face) -> Bipartite:
+        if (graph := self._graph(fixed)) is None:
             raise ValueError("the face has no set")
-        return market
+        return graph
 
     @per_face
-    def _market(self, fixed: Face) -> Market | None:
+    def _graph(self, fixed: Face) -> Bipartite | None:
         certain = fixed == IN
         need = self.capacity - np.bincount(self._row[certain], minlength=self._shape[0])
         taken = np.bincount(self._column[certain], minlength=self._shape[1])
@@ -119,7 +119,7 @@ class Assignment(DecisionSet):
         degree = np.bincount(self._row[arms], minlength=len(need))
         if need.min() < 0 or taken.max() > 1 or (degree < need).any():
             return None
-        return Market(certain, arms, self._row[arms], self._column[arms], need)
+        return Bipartite(certain, arms, self._row[arms], self._column[arms], need)
 
 
 def _orient(graph: Any) -> dict[Hashable, Pair]:

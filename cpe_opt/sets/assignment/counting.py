@@ -1,4 +1,4 @@
-"""Counting the matchings of a market that has at least one."""
+"""Counting the matchings of a graph that has at least one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cpe_opt.sets.assignment.market import Market
+from cpe_opt.sets.assignment.bipartite import Bipartite
 from cpe_opt.sets.search import counts
 from cpe_solvers.arrays import Vector
 
@@ -19,7 +19,7 @@ _TRADING_WORK = 10**10
 
 @dataclass(frozen=True)
 class _Component:
-    """A connected part of a market. Each chooses independently of the others."""
+    """A connected part of a graph. Each chooses independently of the others."""
 
     need: tuple[int, ...]  # by row
     unused: tuple[int, ...]  # by row, how many of its edges any matching leaves out
@@ -64,60 +64,58 @@ class _Component:
         return counts.least(np.concatenate([[0.0], np.minimum(drops + orders, walks)]), self.set_bound)
 
 
-def bounds(market: Market) -> tuple[Vector, Vector]:
+def bounds(graph: Bipartite) -> tuple[Vector, Vector]:
     """Counts by distance of the sets and of the neighbours."""
-    parts = _components(market).items()
+    parts = _components(graph).items()
     sets = counts.log_product(bound for part, times in parts for bound in [part.set_bound] * times)
     neighbours = counts.log_sum(part.neighbour_bound + np.log(times) for part, times in parts)
     # The nearest matchings weigh most in a certificate's charge, so they get a closer look.
-    if len(market.slots) < market.columns or (market.parallel > 1).any():
-        swaps, most = 1, _single_swaps(market)
+    if len(graph.slots) < graph.columns or (graph.parallel > 1).any():
+        swaps, most = 1, _single_swaps(graph)
     else:
-        swaps, most = 2, _double_swaps(market)
+        swaps, most = 2, _double_swaps(graph)
     for bound in sets, neighbours:
         bound[swaps : swaps + 1] = np.minimum(bound[swaps : swaps + 1], counts.log_of([most]))
     return counts.by_distance(sets), counts.by_distance(neighbours)
 
 
-def _single_swaps(market: Market) -> float:
+def _single_swaps(graph: Bipartite) -> float:
     """Exactly the most ways to replace one edge, by a parallel one or one to a free column."""
-    while_free = np.bincount(market.column, market.need[market.row])
-    return float(while_free.sum() + _best_total(market, market.parallel - 1.0 - while_free[market.column]))
+    while_free = np.bincount(graph.column, graph.need[graph.row])
+    return float(while_free.sum() + _best_total(graph, graph.parallel - 1.0 - while_free[graph.column]))
 
 
-def _double_swaps(market: Market) -> float:
+def _double_swaps(graph: Bipartite) -> float:
     """A bound on the ways for two rows to trade columns, where no column is free and no edge parallel."""
-    if market.rows**2 * market.columns > _TRADING_WORK:
+    if graph.rows**2 * graph.columns > _TRADING_WORK:
         return np.inf
-    linked = np.zeros((market.rows, market.columns), dtype=np.float32)
-    linked[market.row, market.column] = 1
+    linked = np.zeros((graph.rows, graph.columns), dtype=np.float32)
+    linked[graph.row, graph.column] = 1
     can_trade = linked @ linked.T >= 2
     np.fill_diagonal(can_trade, False)
     # A matched edge trades only with rows that could take its column and share a second one with its row.
-    takers = ((can_trade * market.need).astype(np.float32) @ linked)[market.row, market.column]
-    return _best_total(market, np.minimum(takers, (market.degree - market.need)[market.row])) // 2
+    takers = ((can_trade * graph.need).astype(np.float32) @ linked)[graph.row, graph.column]
+    return _best_total(graph, np.minimum(takers, (graph.degree - graph.need)[graph.row])) // 2
 
 
-def _best_total(market: Market, weights: NDArray[Any]) -> float:
-    return float(weights[market.match(weights)].sum())
+def _best_total(graph: Bipartite, weights: NDArray[Any]) -> float:
+    return float(weights[graph.match(weights)].sum())
 
 
-def _components(market: Market) -> Counter[_Component]:
+def _components(graph: Bipartite) -> Counter[_Component]:
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components
 
-    nodes = market.rows + market.columns
-    graph = csr_array(
-        (np.ones(len(market.row)), (market.row, market.rows + market.column)), shape=(nodes, nodes)
-    )
-    count, labels = connected_components(graph, directed=False)
+    nodes = graph.rows + graph.columns
+    links = csr_array((np.ones(len(graph.row)), (graph.row, graph.rows + graph.column)), shape=(nodes, nodes))
+    count, labels = connected_components(links, directed=False)
     multiplicity = np.ones(count, dtype=np.int64)
-    np.maximum.at(multiplicity, labels[market.row], market.parallel)
+    np.maximum.at(multiplicity, labels[graph.row], graph.parallel)
     rows: list[list[tuple[int, int]]] = [[] for _ in range(count)]
     columns: list[list[int]] = [[] for _ in range(count)]
-    for label, need, degree in zip(labels, market.need.tolist(), market.degree.tolist(), strict=False):
+    for label, need, degree in zip(labels, graph.need.tolist(), graph.degree.tolist(), strict=False):
         rows[label].append((need, degree - need))
-    for label, degree in zip(labels[market.rows :], np.bincount(market.column).tolist(), strict=True):
+    for label, degree in zip(labels[graph.rows :], np.bincount(graph.column).tolist(), strict=True):
         columns[label].append(degree)
     parts: Counter[_Component] = Counter()
     for its_rows, degrees, parallel in zip(rows, columns, multiplicity.tolist(), strict=True):

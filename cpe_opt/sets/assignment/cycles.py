@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cpe_opt.sets.assignment.market import Market
+from cpe_opt.sets.assignment.bipartite import Bipartite
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.family import Margins
 
@@ -28,16 +28,16 @@ _TRACED_CYCLES = 20_000
 _BLOCK_CELLS = 2**15
 
 
-def margins(market: Market, weights: Vector, matched: Mask) -> Margins:
+def margins(graph: Bipartite, weights: Vector, matched: Mask) -> Margins:
     """`weights` and `matched` are by edge, and the matching is a best one."""
-    pool, nodes = market.rows, market.rows + 1
+    pool, nodes = graph.rows, graph.rows + 1
     weights = weights - weights.sum() / max(len(weights), 1)  # all cycles keep their cost, and gain precision
-    column, inside = market.column, matched.nonzero()[0]
-    holder = np.full(market.columns, -1)
+    column, inside = graph.column, matched.nonzero()[0]
+    holder = np.full(graph.columns, -1)
     holder[column[inside]] = inside
     displaced = holder[column]  # -1 where the column is free
     is_free = displaced < 0
-    tail, head, cost = market.row.copy(), market.row[displaced], weights[displaced] - weights
+    tail, head, cost = graph.row.copy(), graph.row[displaced], weights[displaced] - weights
     head[is_free], cost[is_free] = pool, -weights[is_free]
     tail[inside], cost[inside] = pool, weights[inside]
 
@@ -48,16 +48,16 @@ def margins(market: Market, weights: Vector, matched: Mask) -> Margins:
     way_back, routes = find_paths(nodes, tail, head, cost)
     through = cost + way_back
     # A matched edge also leaves with any arc that takes its column.
-    by_column = np.full(market.columns, np.inf)
+    by_column = np.full(graph.columns, np.inf)
     np.minimum.at(by_column, column, through)
     cycle_cost = np.where(matched, by_column[column], through)
-    loss = np.full(len(market.certain), np.inf)
-    loss[market.arms] = np.maximum(cycle_cost - nodes * padding, 0.0)
+    loss = np.full(len(graph.certain), np.inf)
+    loss[graph.arms] = np.maximum(cycle_cost - nodes * padding, 0.0)
 
     def differences() -> tuple[Integers, Integers]:
         edges = near = np.isfinite(cycle_cost).nonzero()[0]
         cheapest = (through == by_column[column]).nonzero()[0]
-        taker = np.empty(market.columns, dtype=np.int64)
+        taker = np.empty(graph.columns, dtype=np.int64)
         taker[column[cheapest]] = cheapest
         first = np.where(matched, taker[column], np.arange(len(matched)))
         if len(edges) > _TRACED_CYCLES:  # far challengers hardly steer sampling, so their first arc will do
@@ -66,9 +66,9 @@ def margins(market: Market, weights: Vector, matched: Mask) -> Margins:
         owners, arc = np.concatenate([edges, near[traced]]), np.concatenate([first[edges], later])
         displaces = ~(matched | is_free)[arc]
         owners, others = np.concatenate([owners, owners[displaces]]), displaced[arc[displaces]]
-        return market.arms[owners], market.arms[np.concatenate([arc, others])]
+        return graph.arms[owners], graph.arms[np.concatenate([arc, others])]
 
-    return Margins(market.complete(matched), 0.0, loss, differences)
+    return Margins(graph.complete(matched), 0.0, loss, differences)
 
 
 def _trace(first: Integers, tail: Integers, head: Integers, routes: Routes) -> tuple[Integers, Integers]:
@@ -89,7 +89,10 @@ def _trace(first: Integers, tail: Integers, head: Integers, routes: Routes) -> t
 
 
 def _floyd_warshall(nodes: int, tail: Integers, head: Integers, cost: Vector) -> tuple[Vector, Routes]:
-    """Each arc's distance from head back to tail."""
+    """Each arc's distance from head back to tail.
+
+    SciPy's version always finds the routes, which most calls do not need. It takes about 1.5 times as long.
+    """
     cell, direct = tail * nodes + head, np.full(nodes * nodes, np.inf)
     np.minimum.at(direct, cell, cost)
     direct[:: nodes + 1] = 0.0

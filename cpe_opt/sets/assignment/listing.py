@@ -1,4 +1,4 @@
-"""Listing the matchings of a market that has at least one."""
+"""Listing the matchings of a graph that has at least one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from math import lgamma
 
 import numpy as np
 
-from cpe_opt.sets.assignment.market import Market
+from cpe_opt.sets.assignment.bipartite import Bipartite
 from cpe_solvers.arrays import Mask
 
 _STEPS_PER_SLOT = 64
@@ -16,20 +16,20 @@ class DeadEnds(Exception):
     """Too many partial matchings led nowhere."""
 
 
-def log_fewest(market: Market) -> float:
+def log_fewest(graph: Bipartite) -> float:
     """By Ostrand's lower bound: in order of degree, each slot has a choice for each column not yet used."""
-    distinct = np.bincount(market.row, 1 / market.parallel).round()
-    choices = np.maximum(np.sort(distinct[market.slots]) - np.arange(len(market.slots)), 1)
-    orders_within_rows = sum(lgamma(need + 1) for need in market.need.tolist())
+    distinct = np.bincount(graph.row, 1 / graph.parallel).round()
+    choices = np.maximum(np.sort(distinct[graph.slots]) - np.arange(len(graph.slots)), 1)
+    orders_within_rows = sum(lgamma(need + 1) for need in graph.need.tolist())
     return float(np.log(choices).sum()) - orders_within_rows
 
 
-def list_matchings(market: Market, limit: int) -> Mask | None:
+def list_matchings(graph: Bipartite, limit: int) -> Mask | None:
     """Fills the slots one by one, for a batch of partial matchings at a time."""
     # Rows that share columns come close together, so that a dead end shows early.
-    order = _breadth_first(market)
-    edges_of = np.split(np.argsort(market.row, kind="stable"), np.cumsum(market.degree)[:-1])
-    slots = [(edges_of[row], later) for row in order for later in reversed(range(market.need[row]))]
+    order = _breadth_first(graph)
+    edges_of = np.split(np.argsort(graph.row, kind="stable"), np.cumsum(graph.degree)[:-1])
+    slots = [(edges_of[row], later) for row in order for later in reversed(range(graph.need[row]))]
     finished, found, work = [], 0, 0
     stack = [np.empty((1, 0), dtype=np.int64)]
     while stack:
@@ -44,27 +44,27 @@ def list_matchings(market: Market, limit: int) -> Mask | None:
             raise DeadEnds
         edges, later = slots[filled]
         edges = edges[: len(edges) - later]  # a row takes its edges in order, and must leave enough
-        used = np.zeros((len(partial), market.columns), dtype=bool)
-        used[np.arange(len(partial))[:, None], market.column[partial]] = True
-        allowed = ~used[:, market.column[edges]]
+        used = np.zeros((len(partial), graph.columns), dtype=bool)
+        used[np.arange(len(partial))[:, None], graph.column[partial]] = True
+        allowed = ~used[:, graph.column[edges]]
         if filled and slots[filled - 1][1]:
             allowed &= edges > partial[:, -1:]
         parent, choice = allowed.nonzero()
         longer = np.column_stack([partial[parent], edges[choice]])
         stack += [longer[start : start + limit + 1] for start in range(0, len(longer), limit + 1)]
-    sets = np.tile(market.certain, (found, 1))
-    np.put_along_axis(sets, market.arms[np.concatenate(finished)], True, axis=1)
+    sets = np.tile(graph.certain, (found, 1))
+    np.put_along_axis(sets, graph.arms[np.concatenate(finished)], True, axis=1)
     return sets
 
 
-def _breadth_first(market: Market) -> list[int]:
-    columns_of: list[list[int]] = [[] for _ in range(market.rows)]
-    rows_of: list[list[int]] = [[] for _ in range(market.columns)]
-    for row, column in zip(market.row.tolist(), market.column.tolist(), strict=True):
+def _breadth_first(graph: Bipartite) -> list[int]:
+    columns_of: list[list[int]] = [[] for _ in range(graph.rows)]
+    rows_of: list[list[int]] = [[] for _ in range(graph.columns)]
+    for row, column in zip(graph.row.tolist(), graph.column.tolist(), strict=True):
         columns_of[row].append(column)
         rows_of[column].append(row)
     order: dict[int, None] = {}
-    for start in np.argsort(market.degree).tolist():
+    for start in np.argsort(graph.degree).tolist():
         queue = [start]
         for row in queue:
             if row not in order:

@@ -16,11 +16,10 @@ from cpe_opt.sets.binary_program.pulp_model import read_pulp
 from cpe_opt.sets.binary_program.reading import Variable, read_constraints, read_known, read_variable
 from cpe_opt.sets.binary_program.sat_model import SatModel
 from cpe_opt.sets.labels import check_size, read_arms
+from cpe_opt.sets.recognition import Group, Grouping, flow_envelope, groups_in, recognise
 from cpe_opt.sets.search import counts
 from cpe_opt.sets.search.decimals import forgiving
-from cpe_opt.sets.search.groups import Group, Grouping
 from cpe_opt.sets.search.program import Program
-from cpe_opt.sets.search.rows import flow_envelope, groups_in, recognise
 from cpe_solvers.arrays import Face, Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.linear import LinearDescription

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 
-from cpe_opt.sets.path.journey import Journey
+from cpe_opt.sets.path.bounded import PathSearch
 from cpe_opt.sets.path.network import Network, list_paths
 from cpe_opt.sets.path.shortest import Roads
 from cpe_opt.sets.search.table import SetTable
@@ -30,7 +30,7 @@ class CyclicPaths:
         self._cycles = len(self._roads.edges) - network.node_count + 1
 
     def search(self, weights: Vector) -> Optimum | None:
-        found = self._search(Journey(self._roads, weights))
+        found = self._search(PathSearch(self._roads, weights))
         if isinstance(found, SetTable):
             return found.search(weights)
         return None if found is None else Optimum(self.network.mask(found[0], len(weights)), found[1])
@@ -38,11 +38,11 @@ class CyclicPaths:
     def margins(self, weights: Vector) -> Margins | None:
         if self._cycles <= FEW_CYCLES and self._table:
             return self._table.margins(weights)
-        journey = Journey(self._roads, weights)
-        found = self._search(journey)
+        search = PathSearch(self._roads, weights)
+        found = self._search(search)
         if isinstance(found, SetTable):
             return found.margins(weights)
-        return None if found is None else journey.detours(found[0]).margins(self.fixed, found[1])
+        return None if found is None else search.detours(found[0]).margins(self.fixed, found[1])
 
     def list_sets(self, limit: int) -> Mask | None:
         return list_paths(self.network, self.fixed, limit, steps=5_000 + 40 * limit)
@@ -54,17 +54,17 @@ class CyclicPaths:
         sets = list_paths(self.network, self.fixed, MOST_LISTED, LISTING_STEPS)
         return None if sets is None else SetTable(sets)
 
-    def _search(self, journey: Journey) -> tuple[list[int], float] | SetTable | None:
+    def _search(self, search: PathSearch) -> tuple[list[int], float] | SetTable | None:
         """A path's arcs and its excess, or the table to ask instead. None if there is no path."""
-        path, floor = journey.run()
+        path, floor = search.run()
         if floor == math.inf:
             return None
-        excess = math.inf if path is None else max(journey.length(path) - floor, 0.0)
+        excess = math.inf if path is None else max(search.length(path) - floor, 0.0)
         if excess > 0 and self._table:
             return self._table
         if path is not None:
             return path, excess
-        best = self._solve(journey.weights, self.fixed)
+        best = self._solve(search.weights, self.fixed)
         return None if best is None else (self._arcs_of(best.chosen), best.excess)
 
     def _arcs_of(self, chosen: Mask) -> list[int]:

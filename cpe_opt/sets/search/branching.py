@@ -24,6 +24,8 @@ from cpe_solvers.stopping import checkpoint
 
 # Nodes for all the arms of one call of `margins`, and for finding any set at all.
 PROBING_NODES, FEASIBILITY_NODES = 100, 20_000
+# The fruitless searches that end a call of `steer`, and of `screen`.
+STEERING_FAILURES, SCREENING_FAILURES = 5, 2
 # A challenger is much better than the last if it has at most this share of its loss.
 MUCH_BETTER = 0.8
 # A box that can gain no more than this share of the weights is left closed, and counts towards the excess.
@@ -92,9 +94,6 @@ def require_exact(search: Search) -> Mask | None:
 
 class Search(ABC):
     """A search for the best set of one face under one set of weights. It starts from the pool's best."""
-
-    # The fruitless searches that end a call of `steer`, and of `screen`.
-    steering_failures, screening_failures = 5, 2
 
     def __init__(self, weights: Vector, fixed: Face, box: Box, pool: Pool | None = None) -> None:
         self.weights, self.fixed, self.box = np.where(fixed == OPEN, weights, 0.0), fixed, box.on(fixed)
@@ -188,7 +187,7 @@ class Search(ABC):
         arms, found, reach = self._doubtful(best.chosen)
         waited = (pool.clock - pool.probed[arms]) * np.where(found[arms] == -np.inf, 4, 1)
         for arm in arms[np.argsort(-waited / (np.arange(len(arms)) + 8), kind="stable")].tolist():
-            if nodes <= 0 or failures == self.steering_failures:
+            if nodes <= 0 or failures == STEERING_FAILURES:
                 break
             if reach[arm] > found[arm] + self.negligible:
                 before, pool.probed[arm] = self.total - found[arm], pool.clock
@@ -207,7 +206,7 @@ class Search(ABC):
         arms, found, reach = self._doubtful(chosen)
         arms = arms[(found[arms] < cutoff) & (reach[arms] >= cutoff)]
         for arm in arms[np.lexsort((found[arms], reach[arms]))].tolist():
-            if failures == self.screening_failures:
+            if failures == SCREENING_FAILURES:
                 break
             if found[arm] < cutoff:
                 self._probe(chosen, arm, found, nodes, cutoff)

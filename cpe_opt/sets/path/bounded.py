@@ -23,7 +23,7 @@ MOST_NEGATIVE, SEARCH_STEPS = 12, 300
 MOST_WATCHED = 6
 
 
-class Journey:
+class PathSearch:
     """One set of weights on a face with cycles."""
 
     def __init__(self, roads: Roads, weights: Vector) -> None:

@@ -11,7 +11,7 @@ from cpe_solvers.arrays import Integers, Mask, Vector
 _PLAIN_COLUMNS = 32
 
 
-class Market:
+class Bipartite:
     """The edges that can still be chosen. Row r needs `need[r] >= 1` columns; a column serves at most one.
 
     Edges, rows and columns are numbered afresh. `arms` says which arm each edge is.
