@@ -24,8 +24,9 @@ from cpe_solvers.stopping import checkpoint
 
 # Nodes for all the arms of one call of `margins`, and for finding any set at all.
 PROBING_NODES, FEASIBILITY_NODES = 100, 20_000
-# The fruitless searches that end a call of `steer`, and of `screen`.
-STEERING_FAILURES, SCREENING_FAILURES = 5, 2
+# The fruitless searches that end a call of `steer`, and of `screen`. A long one counts once for this
+# many nodes.
+STEERING_FAILURES, SCREENING_FAILURES, FAILURE_NODES = 5, 2, 8
 # A challenger is much better than the last if it has at most this share of its loss.
 MUCH_BETTER = 0.8
 # A box that can gain no more than this share of the weights is left closed, and counts towards the excess.
@@ -187,12 +188,13 @@ class Search(ABC):
         arms, found, reach = self._doubtful(best.chosen)
         waited = (pool.clock - pool.probed[arms]) * np.where(found[arms] == -np.inf, 4, 1)
         for arm in arms[np.argsort(-waited / (np.arange(len(arms)) + 8), kind="stable")].tolist():
-            if nodes <= 0 or failures == STEERING_FAILURES:
+            if nodes <= 0 or failures >= STEERING_FAILURES:
                 break
             if reach[arm] > found[arm] + self.negligible:
                 before, pool.probed[arm] = self.total - found[arm], pool.clock
-                nodes -= self._probe(best.chosen, arm, found, dive, found[arm], depth_first=True)
-                failures += not self.total - found[arm] < MUCH_BETTER * before
+                nodes -= (used := self._probe(best.chosen, arm, found, dive, found[arm], depth_first=True))
+                if not self.total - found[arm] < MUCH_BETTER * before:
+                    failures += max(used // FAILURE_NODES, 1)
         return self._margins(best)
 
     def screen(self, floor: float, nodes: int) -> Margins | None:
@@ -206,11 +208,12 @@ class Search(ABC):
         arms, found, reach = self._doubtful(chosen)
         arms = arms[(found[arms] < cutoff) & (reach[arms] >= cutoff)]
         for arm in arms[np.lexsort((found[arms], reach[arms]))].tolist():
-            if failures == SCREENING_FAILURES:
+            if failures >= SCREENING_FAILURES:
                 break
             if found[arm] < cutoff:
-                self._probe(chosen, arm, found, nodes, cutoff)
-                failures += self.bounds_by_arm[int(not chosen[arm]), arm] >= floor
+                used = self._probe(chosen, arm, found, nodes, cutoff)
+                if self.bounds_by_arm[int(not chosen[arm]), arm] >= floor:
+                    failures += max(used // FAILURE_NODES, 1)
         return self._margins(best)
 
     def _margins(self, best: Optimum) -> Margins:
