@@ -20,8 +20,8 @@ from cpe_solvers.rounding import relative_error
 # replicate, a stake. Any rule will do, since it sees only earlier replicates.
 StakeRule: TypeAlias = Callable[[Vector, Vector, Vector], Vector]
 
-MOST_AT_RISK = 0.95  # of a wealth, on one replicate
-UNSEEN_LEAD = 0.25  # the variance counts one lead of this share of the worst, which may yet come
+MOST_AT_RISK = 0.88  # of a wealth, on one replicate
+UNSEEN_LEAD = 0.35  # the variance counts one lead of this share of the worst, which may yet come
 WARM_UP = 4  # replicates that give an unknown variance its first, cautious term
 _CELLS_AT_ONCE = 1 << 14
 

@@ -27,19 +27,19 @@ from cpe_solvers.listing import on_face
 from cpe_solvers.rounding import relative_error
 from cpe_solvers.version_space import Constraint
 
-LANES = 3
+LANES = 5
 # The most sets to judge one by one from the start, and once the face has shrunk; and their most cells.
 FIRST_LISTED, LATER_LISTED, LISTED_CELLS = 5000, 500, 2**22
 MOST_SWAPS = 2_000_000
 # Of delta, for pruning a family too large to list, and for a named solver to decide on a listed one.
 PRUNING_SHARE, SOLVER_SHARE = 0.6, 0.1
 # A round adds this share to the replicates: little once a fair part of the rivals are close to their end.
-SLOW_STEP, FAST_STEP = 0.05, 0.2
+SLOW_STEP, FAST_STEP = 0.05, 0.15
 # Stakes are this share of Kelly's, for a lead this many standard errors less than its estimate.
-KELLY, LEAD_DOUBT = 0.9, 0.3
-OPTIMISM = 1.0
+KELLY, LEAD_DOUBT = 0.8, 0.4
+OPTIMISM = 0.5
 # A set may hold a lane while it trails the leader by less than this many errors and tolerances.
-LANE_ERRORS, LANE_TOLERANCE = 0.3, 0.2
+LANE_ERRORS, LANE_TOLERANCE = 0.5, 0.2
 KEEP_ERRORS, KEEP_TOLERANCE = 0.4, 0.3
 
 
@@ -431,5 +431,5 @@ class PairedRace(Referee):
         return variance_bound(self.tally.squares[arms], self.tally.counts[arms], math.log(risk))
 
 
-NEARLY, READY = 0.5, 2.0
-LOYALTY = 0.2
+NEARLY, READY = 0.5, 3.0
+LOYALTY = 0.4
