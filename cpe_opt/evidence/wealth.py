@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,10 +46,13 @@ class Bets:
         change = rival[self.arms] - 1.0 * self.answer[self.arms]
         return self.base - self.slopes @ change - self.stakes * (known - self.known)
 
-    def for_answer(self, answer: Mask, known: float, bonus: Vector) -> Bets:
-        rounding = self.rounding * (np.abs(self.slopes).sum(axis=1) + self.stakes * abs(known))
-        base = self.log_wealth(answer, known) - rounding
-        return replace(self, answer=answer, known=known, base=base, bonus=bonus)
+    def joined(self, other: Bets) -> Bets:
+        """The sum of both wealths, for a face on which any two sets are neighbours."""
+        names = "base", "slopes", "stakes", "bonus"
+        rows: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names
+        }
+        return replace(self, **rows)
 
     def bound(self, mix: Vector) -> Bound:
         """The constraint from any mixture of the rows: Σ mix·log(wealth/mix) ≤ log Σ wealth < 0."""

@@ -19,6 +19,7 @@ DOUBT, RIPE, VERDICT = 0.75, 2.5, 4.0
 SLOW_GROWTH, FAST_GROWTH = 0.06, 0.22
 # The same for a round that goes to the arms with the most hopeful bounds, and the most it adds to one.
 SEARCH_GROWTH, MOST_GROWTH = 0.07, 2.0
+RIPENING = 1.5
 LOG_GROWTH = 0.2
 LEADER_GROWTH = 8.0
 BALANCE = 4.0
@@ -113,7 +114,7 @@ class Allocation:
             return np.minimum(np.ceil(share * unread), unread).astype(np.int64), load
         rates = self._rates(load, growth or 0.0)
         if growth is None:
-            ripe = standings.gaps + task.tolerance > RIPE * np.sqrt(errors.of_gaps)
+            ripe = ((standings.gaps + task.tolerance) / np.sqrt(errors.of_gaps) - RIPENING).clip(0, 1)
             growth = FAST_GROWTH + (SLOW_GROWTH - FAST_GROWTH) * min(3 * (rates @ ripe) / rates.sum(), 1.0)
         # Below one sample for the typical arm, rounding would undo the allocation.
         active = rates[self._active]

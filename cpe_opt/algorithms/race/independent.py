@@ -13,9 +13,10 @@ from cpe_opt.algorithms.race import stakes
 from cpe_opt.algorithms.race.allocation import Allocation, Errors
 from cpe_opt.algorithms.race.referee import VARIANCE_SHARE, Referee, single_steps
 from cpe_opt.algorithms.race.standings import Standings
-from cpe_opt.algorithms.race.views import ArmView, BetsView
+from cpe_opt.algorithms.race.views import ArmView, BetsView, View
 from cpe_opt.evidence.independent import Account, ArmWealth, SetWealth, neighbour_charge
 from cpe_opt.evidence.scores import NormalScores, scores_for
+from cpe_opt.evidence.wealth import Bets
 from cpe_opt.noise import ArmNoise
 from cpe_opt.sets.subset import Subset
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
@@ -123,7 +124,7 @@ class IndependentRace(Referee):
             if exact[after.arms].all():
                 return self._exact_finding(self.estimates(), after.fixed)
             fixed = after.fixed
-        return self._best_answer([*views, *self._other_answers(views[-1], leader)], leader, fixed)
+        return self._best_answer([*views, *self._other_answers(standings)], leader, fixed)
 
     def estimates(self) -> Vector:
         low, high = self.scores.certain()
@@ -134,32 +135,34 @@ class IndependentRace(Referee):
             return []
         rounding = relative_error(self.round + len(standings.arms))
         views: list[ArmView | BetsView] = [ArmView(self.arm_wealth, standings, answer, rounding)]
-        if self.set_wealth and self.neighbours and self.neighbours[0].staked.all():
-            account, charge, nearest = self.neighbours
-            if bets := self.set_wealth.against_neighbours(account, answer, charge, nearest, rounding):
-                views.append(BetsView(bets, standings))
-        if self.set_wealth and self.seats:
-            accounts, known = [seat.account for seat in self.seats], self.task.sets.known(answer)
-            if bets := self.set_wealth.against_opponents(accounts, answer, known, rounding):
-                views.append(BetsView(bets, standings))
-        return views
+        near, moving = self._neighbour_bets(answer, rounding), self._opponent_bets(answer, rounding)
+        places = int(standings.leading.sum())
+        if near and moving and self._step == 2 and min(places, len(standings.arms) - places) == 1:
+            return [*views, BetsView(moving.joined(near), standings)]
+        return views + [BetsView(bets, standings) for bets in (near, moving) if bets]
+
+    def _neighbour_bets(self, answer: Mask, rounding: float) -> Bets | None:
+        if not (self.set_wealth and self.neighbours and self.neighbours[0].staked.all()):
+            return None
+        account, charge, nearest = self.neighbours
+        return self.set_wealth.against_neighbours(account, answer, charge, nearest, rounding)
+
+    def _opponent_bets(self, answer: Mask, rounding: float) -> Bets | None:
+        if not (self.set_wealth and self.seats):
+            return None
+        accounts = [seat.account for seat in self.seats]
+        return self.set_wealth.against_opponents(accounts, answer, self.task.sets.known(answer), rounding)
 
     def _views_from(self, chosen: Mask) -> list[ArmView | BetsView]:
         # Seen from the leader's challengers, a constraint may be looser, but it is no less valid.
         standings = self._standings(self.fixed)
         return self._views(standings, chosen) if len(standings.arms) else []
 
-    def _other_answers(self, view: ArmView | BetsView, leader: Mask) -> list[BetsView]:
+    def _other_answers(self, standings: Standings) -> list[View]:
         """An opponent that is no longer the leader may still be within the tolerance, and has the bonus."""
-        if not (self.task.tolerance and self.set_wealth and isinstance(view, BetsView)) or view.by_steps:
-            return []
-        others = {seat.opponent.tobytes(): seat.opponent for seat in self.seats}
-        others.pop(leader.tobytes(), None)
-        accounts, known = [seat.account for seat in self.seats], self.task.sets.known
-        return [
-            view.for_answer(each, known(each), self.set_wealth.bonus(accounts, each))
-            for each in others.values()
-        ]
+        others = {seat.opponent.tobytes(): seat.opponent for seat in self.seats if self.task.tolerance}
+        others.pop(standings.leader.tobytes(), None)
+        return [self._views(standings, answer)[-1] for answer in others.values()]
 
     def _first_terms(self, standings: Standings) -> Notes:
         sets = self.task.sets

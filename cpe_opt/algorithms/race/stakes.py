@@ -31,6 +31,7 @@ WORTH_BACKING = 0.25
 PAUSE, RENEWAL = 1.2, 8.0
 MOST_ACCOUNTS = 4
 MOVE = 0.5
+BOLD = 1.0
 SEARCH_SHARE, ARM_SHARE, NEIGHBOUR_SHARE, DECAY = 0.85, 0.02, 0.1, 1.5
 LEAST_SHARE = 1e-3
 MANY, FEW = 16, 8
@@ -152,7 +153,7 @@ class Staking:
         return not backed and self._chance >= WORTH_BACKING
 
     def opening_share(self) -> float:
-        return OPPONENT_SHARE * self._chance
+        return OPPONENT_SHARE * self._chance**BOLD
 
     def next_opponent(self, opponent: Mask) -> Mask:
         """A change of opponent forfeits the bonus, so one that is nearly as good as the leader stays."""

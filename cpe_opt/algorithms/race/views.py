@@ -95,20 +95,9 @@ class ArmView:
 class BetsView:
     """A sum of bets. The rival decides how they are mixed."""
 
-    def __init__(self, bets: Bets, standings: Standings, logs: Vector | None = None) -> None:
+    def __init__(self, bets: Bets, standings: Standings) -> None:
         self._bets, self._standings, self.answer = bets, standings, bets.answer
         self.by_steps = bets.nearest > 0
-        if logs is not None:
-            self._logs = logs
-
-    def for_answer(self, answer: Mask, known: float, bonus: Vector) -> BetsView:
-        """The leader's bets as another answer sees them, which has the leader for a rival."""
-        standings = self._standings
-        differs = answer[standings.arms] != standings.leading
-        apart = differs.sum()
-        itself = (standings.over_challengers(1.0 * differs) == apart) & (standings.distances == apart)
-        logs = np.where(itself, self._bets.base[:, None], self._logs)
-        return BetsView(self._bets.for_answer(answer, known, bonus), standings, logs)
 
     def settling(self) -> list[Constraint]:
         constraints: list[Constraint] = []
@@ -150,8 +139,15 @@ class BetsView:
         slopes = bets.slopes
         if len(bets.arms) > len(standings.arms):
             slopes = slopes[:, bets.arms.searchsorted(standings.arms)]
-        changes = standings.over_challengers(slopes * standings.signs)
-        return bets.base[:, None] - changes - bets.stakes[:, None] * standings.known_leads
+        at_leader = bets.log_wealth(standings.leader, standings.known)[:, None]
+        logs = at_leader - standings.over_challengers(slopes * standings.signs)
+        logs -= bets.stakes[:, None] * standings.known_leads
+        if (differs := self.answer[standings.arms] != standings.leading).any():
+            # An answer other than the leader may be a challenger, and has the leader for a rival instead.
+            apart = differs.sum()
+            itself = (standings.over_challengers(1.0 * differs) == apart) & (standings.distances == apart)
+            logs[:, itself] = at_leader
+        return logs
 
 
 def _challenger(standings: Standings, place: int) -> Rival:
