@@ -21,12 +21,15 @@ from cpe_opt.study.answer import Status
 
 MOST_ROWS = 5_000
 _MOST_CHIPS = 24
+_LONG_VERDICT = 200  # characters
 _SYMBOLS = "●○△×"  # by standing, as in the pictures
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 def render(view: View, title: str | None) -> str:
     heading = _text("Replay: " * view.result.replayed + (title or "cpe-opt report"))
+    verdict = _text(view.result.verdict)
+    looks = " certified" * view.result.certified + " long" * (len(verdict) > _LONG_VERDICT)
     sheet = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     return f"""<!DOCTYPE html>
 <html lang="en">
@@ -44,7 +47,7 @@ def render(view: View, title: str | None) -> str:
 <p>{_text(repr(view.result.sets))}, for the {"highest" if view.settings.goal == "max" else "lowest"} total</p>
 </header>
 <main>
-<p class="verdict{" certified" * view.result.certified}">{_text(view.result.verdict)}</p>
+<p class="verdict{looks}">{verdict}</p>
 {_answer(view)}
 {_basis(view)}
 {_rivals(view)}
@@ -74,6 +77,8 @@ def _answer(view: View) -> str:
             f"Open arms: {view.is_open.sum():,}. Another choice among them may be better, "
             "but not by more than the verdict says."
         )
+    if view.safer_set:
+        body += _note(f"Safer: {_text(view.safer_set)}.")
     body += _note(wording.ties(view.result.ties, view.settings.tolerance)) + _note(view.result.advice)
     return _section("Best set" if view.result.certified else "Best set so far", body)
 

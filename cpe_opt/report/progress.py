@@ -58,7 +58,7 @@ def _draw_losses(axes: Axes, samples: Vector, losses: Vector, tolerance: float) 
         axes.axhline(
             tolerance, color=style.INK, linestyle="--", linewidth=1, label=f"tolerance {tolerance:g}"
         )
-        axes.legend(loc="upper right")
+        axes.legend(loc="best")
 
 
 def _draw_steps(axes: Axes, samples: Vector, values: Vector, colour: str) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from cpe_opt.sets import Limited, Path, PerGroup, Subset
 from cpe_opt.study import Result, Study
 from cpe_opt.study.answer import Rivals, Status
-from cpe_opt.study.wording import effort, rival_prefix
+from cpe_opt.study.wording import effort, rival_prefix, safer_set
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.errors import Error
 
@@ -89,6 +89,10 @@ class View:
         return effort(self.result, self.result._answer.only_log)
 
     @property
+    def safer_set(self) -> str:
+        return safer_set(self.result, self.result._answer)
+
+    @property
     def threshold(self) -> float | None:
         """What every arm of a `Subset` has to beat, if that is one number."""
         if not isinstance(self.result.sets, Subset) or (self.amounts is not None and np.ptp(self.amounts)):
@@ -114,7 +118,7 @@ class View:
 
     def closest_arms(self, count: int) -> Integers:
         """The arms nearest to the cut: half of them chosen, or as near to half as there are."""
-        order = np.lexsort((self._rivals.gaps, self._rivals.status))
+        order = np.lexsort((self._rivals.gaps, self._rivals.status != Status.IN_THE_RUNNING))
         chosen, others = order[self.chosen[order]], order[~self.chosen[order]]
         chosen = chosen[: max(count // 2, count - len(others))]
         return np.concatenate([chosen, others[: count - len(chosen)]])

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cpe_opt.algorithms.base import Algorithm
+from cpe_opt.algorithms.base import Algorithm, Finding
 from cpe_opt.noise import Range
 from cpe_opt.study.estimates import Estimates
 from cpe_opt.study.snapshot import Snapshot
@@ -25,6 +25,8 @@ from cpe_solvers.oracle import Oracle
 from cpe_solvers.rounding import relative_error
 from cpe_solvers.stopping import Stopped, watched
 from cpe_solvers.version_space import Constraint, best_rival
+
+_CLEARLY = 0.75
 
 
 class Status(IntEnum):
@@ -45,7 +47,7 @@ class Rivals(NamedTuple):
     bounds: Vector  # the most by which it can be ahead, if it is the best set; 0 once it is ruled out
     status: Integers
     tied: Mask
-    closest: Integers  # the arms whose rivals are worth listing, by status and then by gap
+    closest: Integers  # the arms whose rivals are worth listing, those in the running first, by gap
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Answer:
 
     chosen: Mask
     max_loss: float | None
+    safer: Finding | None  # the last round's answer, if it is another set with a clearly smaller bound
     face: Face
     estimates: Estimates
     rivals: Callable[[], Rivals]  # worked out when first asked for, since that can take a solve per arm
@@ -76,6 +79,7 @@ class Answer:
         return cls(
             chosen,
             max_loss,
+            None if snapshot.halted else _safer(algorithm.finding, max_loss),
             face,
             estimates,
             _compare_later(snapshot, estimates, face, chosen, max_loss),
@@ -134,6 +138,12 @@ def _best_guess(snapshot: Snapshot, means: Vector, face: Face) -> Mask:
     return chosen
 
 
+def _safer(finding: Finding | None, max_loss: float | None) -> Finding | None:
+    if finding is None or finding.max_loss is None or max_loss is None:
+        return None
+    return replace(finding, notes={}) if finding.max_loss < _CLEARLY * max_loss else None
+
+
 def _last_best_set(snapshot: Snapshot) -> tuple[Mask, float | None]:
     """For when there is no time to solve: the last finding or, before the first, any set."""
     task, finding = snapshot.algorithm.task, snapshot.algorithm.finding
@@ -167,7 +177,7 @@ def _compare_later(
         # Where all sets have one size, a rival that drops an arm also adds one, and is listed there.
         listed = exists & ~(chosen & (sets.common_size() is not None))
         tied = listed & (np.abs(gaps) <= np.where(status == Status.RULED_OUT, 0.0, tolerance))
-        order = np.lexsort((gaps, status))
+        order = np.lexsort((gaps, status != Status.IN_THE_RUNNING))
         return Rivals(gaps, bounds.clip(0) + 0.0, status, tied, order[listed[order]])
 
     return compare

@@ -133,9 +133,7 @@ def _play(snapshot: Snapshot, unread: _Streams, world: _World, tolerances: Vecto
         if (algorithm.finding and algorithm.finding.halt) or (step := algorithm.plan()) is None:
             return needed.T
         arms = step.arms.repeat(step.counts)
-        positions = np.arange(len(arms)) + (read[step.arms] + step.counts - step.counts.cumsum()).repeat(
-            step.counts
-        )
+        positions = read[arms] + np.arange(len(arms)) - arms.searchsorted(arms)
         values, new = unread.read(arms, positions, world.draw)
         made_up += np.bincount(new, minlength=len(read))
         read[step.arms] += step.counts

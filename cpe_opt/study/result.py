@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from cpe_opt.study.study import Study
 
-_ROWS_SHOWN = 10
+_ROWS_SHOWN, _RIVALS_AS_DATA = 10, 100
 _SECONDS_TO_PLAN = 1.0
 _STATES = np.array(["out", "in", "open"])  # indexed by a face
 _STATUSES = np.array([str(status) for status in Status])
@@ -169,9 +169,9 @@ class Result(Account):
         return pd.DataFrame(columns)
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields, and the rows of `rivals`, as plain data for `json.dumps`. Infinity becomes None."""
+        """The fields, and the 100 closest `rivals`, as plain data for `json.dumps`. Infinity becomes None."""
         settings = ("goal", "delta", "tolerance", "budget", "max_cost")
-        rivals = self.rivals().to_dict("records")
+        rivals = self.rivals().head(_RIVALS_AS_DATA).to_dict("records")
         return {
             **{name: _plain(getattr(self, name)) for name in _PLAIN_FIELDS},
             **{name: getattr(self.settings, name) for name in settings},

@@ -126,7 +126,7 @@ def _learnt_range(account: Account, answer: Answer, working: Range) -> str:
     digits = 3 + int(math.log10(max(abs(high) / (high - low or math.inf), 1)))
     text = f"This rests on a learnt range: that values stay between {low:.{digits}g} and {high:.{digits}g}"
     if np.ptp(lows) or np.ptp(highs):
-        text += f" for {name(account.sets.arms[0])}, and likewise for the others"
+        text += f" for arm {name(account.sets.arms[0])}, and likewise for the others"
     if answer.working_spread is not None:
         unit = "item" if _has_items(account, answer) else "seed"
         text += f", and that close rivals differ by at most {answer.working_spread:.3g} on any one {unit}"
@@ -144,7 +144,7 @@ def _rare_values(account: Account, answer: Answer, max_loss: float) -> str:
         arm = int(np.where(arms, distances, np.inf).argmin())
         if arms[arm] and np.isfinite(distances[arm]):
             ways.append(
-                f"one value in {rarity[arm]:,} of {name(account.sets.arms[arm])} lay about "
+                f"one value in {rarity[arm]:,} of arm {name(account.sets.arms[arm])} lay about "
                 f"{_roughly(distances[arm])} {'above' if side > 0 else 'below'} its mean"
             )
     return f"It would be overturned if {', or '.join(ways)}." if ways else ""
@@ -204,6 +204,8 @@ def _noise_assumption(noise: Noise, paired: bool) -> str:
             return f"Every value lies between {low:.15g} and {high:.15g}."
         case Bounded():
             return "Every value lies within its arm's stated bounds."
+        case SubGaussian(sigma=int(0) | float(0)):
+            return "Every value is exact."
         case SubGaussian(sigma=int() | float() as sigma):
             return f"The noise has tails no heavier than a Gaussian's with standard deviation {sigma:g}."
         case SubGaussian():
@@ -219,6 +221,7 @@ def summary(account: Account, answer: Answer, advice: str, with_rivals: bool) ->
     doubtful = answer.max_loss is not None and not account.certified and (answer.face == OPEN).any()
     lines = {
         "Best set" if account.certified else "Best so far": _listing(account, answer.chosen),
+        "Safer": safer_set(account, answer),
         "Undecided": _listing(account, answer.face == OPEN, answer.rivals().gaps) if doubtful else "",
         "Closest rivals": _closest_rivals(account, answer) if with_rivals else "",
         "Ties": ties(int(answer.rivals().tied.sum()), account.settings.tolerance),
@@ -237,6 +240,12 @@ def _listing(account: Account, members: Mask, gaps: Vector | None = None) -> str
     )
     more = f" and {len(arms) - _ARMS_SHOWN:,} more" if len(arms) > _ARMS_SHOWN else ""
     return ", ".join(name(account.sets.arms[arm]) for arm in shown) + more or "the empty set"
+
+
+def safer_set(account: Account, answer: Answer) -> str:
+    if (safer := answer.safer) is None or safer.max_loss is None:
+        return ""
+    return f"{_listing(account, safer.best)}, which no set beats by more than {rounded_up(safer.max_loss):g}"
 
 
 def _closest_rivals(account: Account, answer: Answer) -> str:
@@ -285,7 +294,8 @@ def more_needed(account: Account, answer: Answer, middle: float, low: float, hig
         )
     likely = f"{_roughly(low)} to {_roughly(high)}" if math.isfinite(high) else f"{_roughly(low)} or more"
     spread = f" (likely {likely})" if _roughly(low) != _roughly(high) else ""
-    return f"About {_roughly(middle)} more {unit} would decide it{spread}."
+    hint = " A tolerance above 0 would take fewer." * (not account.settings.tolerance)
+    return f"About {_roughly(middle)} more {unit} would decide it{spread}.{hint}"
 
 
 def effort(account: Account, only_log: bool) -> str:

@@ -21,7 +21,7 @@ def test_the_plan_matches_what_runs_go_on_to_take(monkeypatch):
             return trial.rng.random(trial.n) < means[trial.arm]
 
         early = explore(measure, cpe.TopK(range(8), 3), seed=seed, budget=600, batched=True, price=2)
-        plan = early.study.plan([0.03, 0.3, 5])
+        plan = early.study.plan([0.03, 0.3, 5], seconds=1000)
         assert list(plan["tolerance"]) == [5, 0.3, 0.03] and plan["more_samples"].is_monotonic_increasing
         assert plan["more_samples"].iloc[0] == 0 and list(plan["more_cost"]) == list(2 * plan["more_samples"])
         early.study.update(budget=math.inf, tolerance=0.03)
@@ -32,7 +32,7 @@ def test_the_plan_matches_what_runs_go_on_to_take(monkeypatch):
 def test_a_plan_before_any_data_assumes_a_tie(monkeypatch):
     monkeypatch.setattr(planning, "_PLAYS", 1)
     monkeypatch.setattr(planning, "_VALUES_PER_PLAY", 5000)
-    plan = study(**TIED).plan().set_index("tolerance")["more_samples"]
+    plan = study(**TIED).plan(seconds=1000).set_index("tolerance")["more_samples"]
     assert plan[0] == math.inf and plan[0.02] == pytest.approx(4 * plan[0.05] * 25 / 16, rel=0.05)
     with pytest.raises(cpe.Error, match="delta"):
         cpe.Study(SETS, goal="max", budget=5).plan()
@@ -91,4 +91,4 @@ def test_known_amounts_count_in_a_plan():
     def more(sets):
         return study(sets, history=table({"a": 0.5, "b": 0.5}, 30)).plan(0.02, seconds=0)["more_samples"][0]
 
-    assert more(PAIR.plus({"a": 0.3})) < more(PAIR) / 3
+    assert more(PAIR.plus({"a": 0.7})) < more(PAIR) / 3

@@ -130,6 +130,21 @@ def test_rivals_are_sorted_by_what_is_proven_and_stay_as_they_were():
     assert early.to_dict()["rivals"] == expected.to_dict("records")
 
 
+def test_a_late_leader_is_the_guess_and_a_set_with_a_smaller_bound_is_named_too():
+    def measure(trial):
+        return np.random.default_rng([trial.seed, trial.arm]).random()
+
+    running, named = study(cpe.TopK(range(6), 1), paired=True, tolerance=0, budget=2000), 0
+    step(running, 300, measure)
+    for _ in range(60):
+        step(running, 20, measure)
+        result = running.result()
+        assert result.best[0] == result.to_dataframe()["estimate"].argmax()
+        named += (safer := "Safer: " in str(result))
+        assert safer == (result.trace[-1].max_loss < 0.75 * result.max_loss)
+    assert named
+
+
 def test_many_ties_are_named():
     sets = cpe.TopK(range(9), 2)
     tied = exactly(sets, [0.7] * 6 + [0.1] * 3, budget=90, algorithm="uniform")
@@ -226,7 +241,9 @@ def test_with_no_stated_range_the_verdict_gives_the_range_and_a_value_that_would
     assert (table["low"] < [15, 18]).all() and (table["high"] > [15, 18]).all()
     assert ("on any one seed" in result.verdict) == ("same seeds" in " ".join(result.assumptions)) == paired
 
-    rarity, distance = re.search(r"one value in (\d+) of a lay about (\S+) above", result.verdict).groups()
+    rarity, distance = re.search(
+        r"one value in (\d+) of arm a lay about (\S+) above", result.verdict
+    ).groups()
     assert float(distance) / int(rarity) == pytest.approx(3 + result.max_loss, rel=0.25)
 
 
