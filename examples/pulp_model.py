@@ -10,7 +10,7 @@ import cpe_opt as cpe
 WEEKS = {"search": 4, "filters": 2, "login": 5, "wishlist": 1, "reviews": 3, "chat": 4, "popup": 1}
 GAIN = {"search": 1.9, "filters": 1.4, "login": 0.4, "wishlist": 1.1, "reviews": 1.6, "chat": 1, "popup": -1}
 
-# Only the constraints: the objective is what has to be learned.
+# Only the constraints: the arms' gains are what has to be learned.
 model = pulp.LpProblem("release")
 ship = {feature: model.add_variable(feature, cat="Binary") for feature in WEEKS}
 model += pulp.lpSum(WEEKS[feature] * ship[feature] for feature in WEEKS) <= 15
