@@ -180,6 +180,9 @@ class SearchedSet(DecisionSet):
     def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
         return self._engine.refute(*levelled(weights, fixed, self.common_size(), floor))
 
+    def refute_others(self, weights: Vector, fixed: Face, floor: float, leader: Mask) -> Optimum | None:
+        return self._engine.refute_others(*levelled(weights, fixed, self.common_size(), floor), leader)
+
     def known(self, chosen: Mask) -> float:
         return self._engine.known(chosen)
 

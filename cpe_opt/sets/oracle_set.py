@@ -83,7 +83,8 @@ class OracleSet(DecisionSet):
             return table.margins(weights)
         if self._pool is None:
             return super().margins(weights, fixed)
-        return _OracleSearch(self, level(weights, fixed, self._size), fixed, self._pool).steer(PROBES, 1)
+        search = _OracleSearch(self, level(weights, fixed, self._size), fixed, self._pool)
+        return search.steer(PROBES * self._pool.advance(search.weights, fixed), 1)
 
     def screen(self, weights: Vector, fixed: Face, floor: float) -> Margins | None:
         if self._pool is None or self._table(fixed):

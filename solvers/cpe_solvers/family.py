@@ -102,6 +102,10 @@ class Family(ABC):
         """
         return self.search(weights, fixed)
 
+    def refute_others(self, weights: Vector, fixed: Face, floor: float, leader: Mask) -> Optimum | None:
+        """Like `refute`, over the sets other than `leader`. None if that cannot be done in one solve."""
+        return None
+
     def known(self, chosen: Mask) -> float:
         """A known term that this set attains. Every bound on totals is taken from this figure."""
         return 0.0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from time import perf_counter
 
-from cpe_solvers.arrays import Face, Vector
+from cpe_solvers.arrays import Face, Mask, Vector
 from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.linear import LinearDescription
 
@@ -54,6 +54,12 @@ class Oracle:
         began = perf_counter()
         found = self.family.refute(weights, fixed, floor)
         self._charge(began)
+        return found
+
+    def refute_others(self, weights: Vector, fixed: Face, floor: float, leader: Mask) -> Optimum | None:
+        began = perf_counter()
+        if (found := self.family.refute_others(weights, fixed, floor, leader)) is not None:
+            self._charge(began)
         return found
 
     @cached_property

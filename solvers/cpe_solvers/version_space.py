@@ -82,6 +82,8 @@ def best_rival(
     bounds = np.minimum(gain.by_arm(level), best.bound)
     if oracle.family.common_size() is not None:
         bounds[~leader] = -np.inf  # every other set lacks one of the leader's arms
+    if prove and bounds.max() > level and (other := gain.strongest_other(level)) is not None:
+        return other._replace(bound=min(other.bound, float(bounds.max())))
     rest, proven = fixed.copy(), -np.inf
     while (top := float(bounds.max())) > level:
         arm = int(bounds.argmax())
@@ -135,6 +137,14 @@ class LinearGain:
         return Rival(
             found.chosen, gain if (found.chosen != self.leader).any() else -np.inf, gain + found.excess
         )
+
+    def strongest_other(self, level: float) -> Rival | None:
+        """The best set but the leader, if the family can refute them all at once."""
+        floor = self._total_at(level, self.fixed)
+        if (found := self.oracle.refute_others(self.weights, self.fixed, floor, self.leader)) is None:
+            return None
+        gain = self.of(found.chosen)
+        return Rival(found.chosen, gain, gain + found.excess)
 
     def by_arm(self, level: float) -> Vector:
         if level == -np.inf:

@@ -57,6 +57,12 @@ def check_views(sets, known, rng, sign=1, trials=5):
         rivals = np.where(members != margins.chosen, totals[:, None], -np.inf).max(axis=0)
         assert (total(fresh, margins.chosen) - margins.loss >= rivals - DUST).all()
         fresh = sets.for_goal(sign)
+        leader, second = members[totals.argmax()], np.sort(np.append(totals, -np.inf))[-2]
+        if second > -np.inf and (
+            other := sets.for_goal(sign).refute_others(weights, fixed, second + 0.01, leader)
+        ):
+            assert (other.chosen != leader).any()
+            assert second - DUST <= total(sets, other.chosen) + other.excess <= second + 0.01
         proof = fresh.refute(weights, fixed, totals.max() + 0.01)
         assert totals.max() - DUST <= total(fresh, proof.chosen) + proof.excess <= totals.max() + 0.01
         assert total(fresh, fresh.refute(weights, fixed, totals.max() - 0.01).chosen) > totals.max() - 0.01

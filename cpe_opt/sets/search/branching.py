@@ -26,7 +26,7 @@ from cpe_solvers.stopping import checkpoint
 PROBING_NODES, FEASIBILITY_NODES = 100, 20_000
 # The fruitless searches that end a call of `steer`, and of `screen`. A long one counts once for this
 # many nodes.
-STEERING_FAILURES, SCREENING_FAILURES, FAILURE_NODES = 5, 2, 8
+STEERING_FAILURES, SCREENING_FAILURES, FAILURE_NODES = 5, 2, 5
 # A challenger is much better than the last if it has at most this share of its loss.
 MUCH_BETTER = 0.8
 # A box that can gain no more than this share of the weights is left closed, and counts towards the excess.
@@ -183,8 +183,6 @@ class Search(ABC):
         if (best := self.optimum()) is None:
             return None
         pool, failures = self.pool, 0
-        if not pool.advance(self.weights, self.fixed):
-            return self._margins(best)
         arms, found, reach = self._doubtful(best.chosen)
         waited = (pool.clock - pool.probed[arms]) * np.where(found[arms] == -np.inf, 4, 1)
         for arm in arms[np.argsort(-waited / (np.arange(len(arms)) + 8), kind="stable")].tolist():

@@ -25,7 +25,7 @@ from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.linear import LinearDescription, Rows, stack_rows
 from cpe_solvers.rounding import relative_error
-from cpe_solvers.rows import row_sums, unit_rows, widened
+from cpe_solvers.rows import row_sums, rows_at_least, unit_rows, widened
 
 MOST_LISTED = 4_096
 # Our own nodes before a solver is asked. For each unit of effort, then: our own nodes where no solver
@@ -38,6 +38,7 @@ PROOF, PROBE = 20, 0.1
 QUICK_NODES, LEADER_NODES, STEERING_NODES, DIVE, SCREENING_NODES = 4, 12, 120, 16, 16
 # While its own nodes leave an excess, a quick view asks a solver once in this many calls of `margins`.
 SOLVE_EVERY = 6
+YOUNG_ROUNDS = 4
 # The most solves for challengers in one call, where our own nodes cannot find sets.
 STEERING_SOLVES = 8
 # Listing seldom succeeds on a face with more open arms, so a quick view does not try.
@@ -65,6 +66,9 @@ class _Memory:
     solved_at: float = -math.inf  # the pool's clock when a solver was last asked
     too_many: float = math.inf  # open arms of the last face whose sets could not be listed
 
+    def note_proof(self, decided: bool) -> None:
+        self.effort = PROOF if decided else max(self.effort // 3, 1)
+
 
 class Program(Engine):
     """The solutions of `description` and of any further `rules`. Columns may be unbounded."""
@@ -85,6 +89,7 @@ class Program(Engine):
         self.is_opaque = rules is not None and not rules.redundant  # only CP-SAT knows a set when it sees one
         self.is_plain = self.is_closed and not description.continuous and bool(np.isfinite(ends).all())
         self.is_even = _is_even(self.rows, ends, self.whole)
+        self.has_solver = rules is not None or (self.is_closed and (self.is_even or self.is_plain))
         self._magnitudes = abs(self.rows.matrix)
         self._inexact = self._magnitudes @ ~self.whole > 0
         self._memory: _Memory | None = None  # without one, no answer depends on earlier ones
@@ -133,10 +138,14 @@ class Program(Engine):
             return self._restated(table, table.search(weights))
         search = self._start(weights, fixed, start)
         if not search.decides(floor):
-            memory = search.memory
-            search.solve(memory.effort, floor)
-            memory.effort = PROOF if search.decides(floor) else max(memory.effort // 3, 1)
+            search.solve(search.memory.effort, floor)
+            search.memory.note_proof(search.decides(floor))
         return search.optimum()
+
+    def refute_others(self, weights: Vector, fixed: Face, floor: float, leader: Mask) -> Optimum | None:
+        if not self.has_solver or self._table(fixed):
+            return None
+        return self._start(weights, fixed).refute_others(floor, leader)
 
     def margins(self, weights: Vector, fixed: Face, start: Mask | None = None) -> Margins | None:
         if table := self._table(fixed):
@@ -145,10 +154,15 @@ class Program(Engine):
         if not self._quick:
             search.solve(1)
             return search.margins()
+        if not search.pool.advance(search.weights, fixed):  # the same estimates, on a smaller face
+            return search.steer(0, 0)
         search.glance(LEADER_NODES)
         if search.pool.clock >= search.memory.solved_at + SOLVE_EVERY:
             search.solve(1)
-        return search.steer(STEERING_SOLVES, 1) if self.is_opaque else search.steer(STEERING_NODES, DIVE)
+        if self.is_opaque:
+            return search.steer(STEERING_SOLVES, 1)
+        # The pool matures, so later rounds get as little as a quarter of the nodes.
+        return search.steer(int(STEERING_NODES / np.clip(search.pool.clock / YOUNG_ROUNDS, 1, 4)), DIVE)
 
     def screen(self, weights: Vector, fixed: Face, floor: float) -> Margins | None:
         if not self._quick or self._table(fixed):
@@ -281,7 +295,7 @@ class _ProgramSearch(Search):
 
     def solve(self, effort: int, floor: float = -math.inf) -> None:
         program, memory = self._program, self.memory
-        if program.rules is not None or (program.is_closed and (program.is_even or program.is_plain)):
+        if program.has_solver:
             if not program.is_opaque and memory.failures < 3:
                 self.run(FIRST_NODES, floor)
                 memory.failures = 0 if self.finished or self.ceiling <= floor else memory.failures + 1
@@ -295,6 +309,25 @@ class _ProgramSearch(Search):
                 return
         memory.solved_at = self.pool.clock
         self.run(effort * OWN_NODES, floor)
+
+    def refute_others(self, floor: float, leader: Mask) -> Optimum | None:
+        """None if no other set is found, or if the solver is no help."""
+        if self.optimum() is None:
+            return None
+        ceiling, is_borne_out = self.ceiling, True
+        if self._best_other(leader)[0] <= floor < ceiling:
+            is_open = self.fixed == OPEN
+            flips = np.where(leader, -1.0, 1.0) * is_open
+            differs = widened(rows_at_least(flips[None], np.array([1.0 + flips @ leader])), len(self.box.low))
+            ceiling, is_borne_out = self._ask_solver(
+                self.box, self.memory.effort, self.cutoff(floor), differs
+            )
+            self.memory.note_proof(ceiling <= floor or self._best_other(leader)[0] > floor)
+        total, other = self._best_other(leader)
+        if total == -math.inf or not is_borne_out or ceiling < total - self.negligible:
+            return None
+        total = float(self.weights @ other) + self._program.known(other)
+        return Optimum(other, max(min(ceiling, self.ceiling) - total, 0.0))
 
     def find_any(self) -> None:
         self.solve(PROOF)
@@ -365,6 +398,10 @@ class _ProgramSearch(Search):
         parts = box.split(column, point[column]) if free.any() else ()
         return Relaxed(bound, found, parts, lambda: by_column[:, :arms])
 
+    def _best_other(self, leader: Mask) -> tuple[float, Mask]:
+        totals, differs, rival = self.pool.challengers(self.weights, self.fixed, leader)
+        return float(totals.max()), leader ^ differs[rival[totals.argmax()]]
+
     def _accept(self, point: Vector) -> float:
         """Offer a point, whose whole columns are whole, if it is feasible."""
         program = self._program
@@ -376,16 +413,15 @@ class _ProgramSearch(Search):
     def _offer(self, point: Vector) -> float:
         return self.offer(point, 0.0 if self._costs is None else float(self._costs @ point))
 
-    def _ask_solver(self, box: Box, effort: float, cutoff: float) -> tuple[float, bool]:
+    def _ask_solver(self, box: Box, effort: float, cutoff: float, *more: Rows) -> tuple[float, bool]:
         """A ceiling, and whether all the points that came with it were feasible."""
         program, hint = self._program, self.best
         if program.rules is None and program.is_even:
+            rows = stack_rows([self.memory.relaxation.rows, *more])
             nodes = math.ceil(effort * HIGHS_WORK / (program.rows.matrix.nnz + 1000))
-            solved = solve_mip(
-                self.memory.relaxation.rows, self._objective, box, program.whole, cutoff, hint, nodes
-            )
+            solved = solve_mip(rows, self._objective, box, program.whole, cutoff, hint, nodes)
         else:
-            rows, seconds = program.description.rows, effort * SAT_SECONDS
+            rows, seconds = stack_rows([program.description.rows, *more]), effort * SAT_SECONDS
             solved = solve_sat(rows, program.rules, self._objective, box, cutoff, hint, seconds)
         is_borne_out, whole = True, np.flatnonzero(program.whole)
         for given in solved.points:
@@ -395,7 +431,7 @@ class _ProgramSearch(Search):
                 total = self.complete(whole, point[whole])
             is_borne_out &= total > -math.inf
         # A ceiling below a point that we have checked is no proof.
-        if box is self.box and solved.ceiling < self.total - self.negligible:
+        if box is self.box and not more and solved.ceiling < self.total - self.negligible:
             return math.inf, False
         return solved.ceiling, is_borne_out and solved.ceiling < math.inf
 
