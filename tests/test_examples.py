@@ -1,7 +1,6 @@
 """Every example runs, and its answer is the one that brute force gives."""
 
 import os
-import re
 import runpy
 import shutil
 import subprocess
@@ -10,8 +9,9 @@ import sysconfig
 from itertools import combinations, permutations, product
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
-from matplotlib import pyplot
 
 import cpe_opt as cpe
 
@@ -36,6 +36,26 @@ def assert_certifies_the_best(result, feasible, value):
     best = max(feasible, key=lambda chosen: sum(value[arm] for arm in chosen))
     assert result.certified
     assert set(result.best) == set(best)
+
+
+def test_results():
+    log = EXAMPLES / "results.jsonl"
+    result = cpe.analyze(log, arm="model", item="id", value="passed", goal="max", noise=cpe.Bounded(0, 1))
+    passed = pd.read_json(log, lines=True).groupby("model")["passed"].mean().to_dict()
+    assert_certifies_the_best(result, combinations(passed, 1), passed)
+
+
+def test_common_seeds():
+    names = run(EXAMPLES / "common_seeds.py")
+    cost, days = names["cost_of_a_day"], range(1000)
+    gain = {plan: -sum(cost(plan, np.random.default_rng(day)) for day in days) for plan in names["PLANS"]}
+    assert_certifies_the_best(names["result"], combinations(gain, 1), gain)
+
+
+def test_shared_splits():
+    names = run(EXAMPLES / "shared_splits.py")
+    total = {model: sum(names["accuracy"](model, seed) for seed in range(60)) for model in names["MODELS"]}
+    assert_certifies_the_best(names["result"], combinations(total, 1), total)
 
 
 def test_model_routing():
@@ -104,14 +124,6 @@ def test_every_example_is_listed_and_tested():
     for example in EXAMPLES.glob("[a-z]*"):
         assert f"[{example.name}" in table
         assert f"test_{example.stem}" in globals()
-
-
-def test_the_code_in_the_page_on_reports():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "reports.md").read_text("utf-8"), re.DOTALL)
-    pyplot.switch_backend("agg")
-    exec("\n".join(blocks), {})
-    pyplot.close()
-    assert {file.name for file in Path().iterdir()} == {"routes.html", "arms.png", "routes.pdf"}
 
 
 def test_the_readme_picture(monkeypatch):

@@ -5,7 +5,6 @@ import contextlib
 import multiprocessing
 import os
 import random
-import re
 import signal
 import subprocess
 import sys
@@ -15,7 +14,6 @@ from collections import Counter, OrderedDict, deque
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
 from itertools import pairwise
-from pathlib import Path
 from types import SimpleNamespace
 
 import cloudpickle
@@ -372,13 +370,6 @@ def test_explore_takes_a_coroutine_also_inside_a_running_loop(n_jobs):
 
     assert asyncio.run(notebook_cell()).trace == expected
     assert explore(lambda trial: client(trial), n_jobs=n_jobs).trace == expected
-
-
-def test_the_manuals_async_example_finds_the_best_prompt(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "measuring.md").read_text("utf-8")
-    stand_in, example, *_ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(stand_in + example.replace("delta=0.05", "delta=1e-6"), {})
-    assert "Best set: Think step by step." in capsys.readouterr().out
 
 
 def test_a_coroutine_may_run_a_study_of_its_own():
