@@ -35,8 +35,8 @@ class Comparison:
         print(*key.values(), *figures, flush=True)
         return row
 
-    def peer(self, key, job):
-        return self._peers.run(key, job)
+    def peer(self, key, job, limit=None):
+        return self._peers.run(key, job, limit)
 
     def publish(self, rows, formats=None):
         text = markdown_table(pd.DataFrame(rows), formats)

@@ -13,7 +13,7 @@ PROVEN = {"LUCB++": independent.lucb, "Race": independent.race}
 # The mixture's scale for a peer that is not told the gaps: about the middle of the tuned ones.
 USUAL_SCALE = {independent.Gaussian: 0.25, independent.Discrete: 0.7}
 # CLUCB is stopped at this multiple of our samples.
-PATIENCE = 20
+PATIENCE = 10
 
 
 def peer_runs(peer, problem, scale, runs, seed, patience=np.inf):
@@ -137,11 +137,12 @@ def structured(bench):
         runs = bench.runs(20 if name in problems.STRUCTURED else 8)
         ours = bench.ours({"problem": name}, partial(our_runs, problem, range(runs)))
         job = partial(our_runs, problem, range(2), algorithm="clucb", budget=int(PATIENCE * ours["samples"]))
-        clucb = bench.peer({"problem": name, "peer": "CLUCB"}, job)
+        clucb = bench.peer({"problem": name, "peer": "CLUCB"}, job, limit=60)
+        cell = "too slow" if clucb["timed_out"] else f"{'over ' * bool(clucb['cut'])}{clucb['samples']:,.0f}"
         table.append(
             {"Problem": name, "Arms": len(problem.means), "Tolerance": problem.tolerance}
             | {"Ours": ours["samples"], "±": ours["error"], "Wrong": failures(ours)}
-            | {"CLUCB": f"{'over ' * bool(clucb['cut'])}{clucb['samples']:,.0f}"}
+            | {"CLUCB": cell}
         )
     bench.publish(table, {"±": ",.0f"})
 

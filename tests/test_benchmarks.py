@@ -28,6 +28,8 @@ def run_script(name, folder, monkeypatch, *options):
         ("pairing", "paired", "| maintenance |"),
         ("pairing", "pool", "| best-of-2 |"),
         ("pairing", "empirical", "| exponential |"),
+        ("programs", "oracle", "| assignment-10 |"),
+        ("programs", "nodes", "| projects-80 |"),
         ("speed", "sample_time", "| maintenance |"),
         ("speed", "time", "| matching-10 |"),
         ("speed", "scale", "| yes |"),
