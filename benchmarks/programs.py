@@ -280,7 +280,7 @@ PARTS = {
     "time": (LARGE, 5, time_row, time_table),
     "samples": (SMALL, 20, samples_row, samples_table),
     "oracle": (BUILT_IN, 20, oracle_row, samples_table),
-    "nodes": (list(LARGE)[:4], 5, nodes_row, nodes_table),
+    "nodes": (list(LARGE)[:4], 2, nodes_row, nodes_table),
 }
 
 if __name__ == "__main__":
