@@ -12,6 +12,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 import cpe_opt as cpe
 from cpe_opt.sets import Subset, rebuild
 from cpe_opt.sets.search import program
+from cpe_opt.sets.search.highs import Solved
 from cpe_solvers import stopping
 from cpe_solvers.arrays import OPEN, whole_face
 from tests.sets import brute_force as brute
@@ -338,3 +339,43 @@ def test_bad_amounts(amounts, cause):
 
 def test_subset_has_every_subset():
     cpe.testing.check_set(Subset(range(6)), brute.subsets(range(6), lambda _: True))
+
+
+def run(sets, means, **settings):
+    mean_of = dict(zip(sets.arms, means, strict=True))
+    settings = {"goal": "max", "delta": 0.01, "tolerance": 0.2, "batched": True, "seed": 0} | settings
+    return cpe.explore(
+        sets, lambda t: t.rng.normal(mean_of[t.arm], 1, t.n), noise=cpe.SubGaussian(1), **settings
+    )
+
+
+def test_opening_costs_change_the_certified_set_and_are_stored(tmp_path):
+    """Each client is cheaper at another depot, but a second depot costs more than it saves."""
+    sets = cpe.BinaryProgram.from_pulp(*depots(pulp.LpMinimize))
+    result = run(sets, [1, 3, 3, 1], goal="min", storage=tmp_path / "depots.db")
+    assert result.certified
+    assert set(result.best) == {("a", 0), ("a", 1)}
+    assert cpe.Study.open(tmp_path / "depots.db").result().best == result.best
+
+
+def test_a_program_too_hard_to_prove_ends_with_a_bound_that_holds(monkeypatch):
+    for name in "HIGHS_WORK", "FIRST_NODES", "LEADER_NODES", "QUICK_NODES", "SCREENING_NODES", "DIVE":
+        monkeypatch.setattr(program, name, 1)
+    monkeypatch.setattr(program, "MOST_LISTED_ARMS", 0)
+    monkeypatch.setattr(program, "solve_mip", lambda rows, objective, *_: Solved([], 1e3))
+    rows = np.random.default_rng(0).uniform(1, 9, (4, 24))
+    rule, means = LinearConstraint(rows, ub=40), rows.sum(axis=0)
+    result = run(cpe.BinaryProgram(range(24), rule), means, tolerance=0.01)
+    best = -milp(-means, constraints=rule, integrality=1, bounds=(0, 1), options={"mip_rel_gap": 0}).fun
+    assert not result.certified
+    assert best - means[list(result.best)].sum() <= result.max_loss < best
+
+
+def test_a_run_reports_the_calls_of_a_users_oracle_and_makes_few():
+    inner, calls = cpe.Assignment(np.ndindex(6, 6)), []
+    sets = cpe.OracleSet(inner.arms, lambda w: calls.append(None) or inner.maximize(w, whole_face(36)))
+    calls.clear()
+    result = run(sets, np.random.default_rng(0).uniform(0, 8, 36))
+    assert result.certified
+    assert result.oracle_calls == pytest.approx(len(calls), abs=10)  # the study makes a few before the run
+    assert len(calls) < 30 * 36
