@@ -51,7 +51,7 @@ def paired(bench):
     rows = []
     for name in bench.chosen(builders):
         table = builders[name]()
-        peers, runs = paired_peers(bench, name, table), bench.runs(40 if len(table.means) < 30 else 15)
+        peers, runs = paired_peers(bench, name, table), bench.runs(30 if len(table.means) < 30 else 12)
         ours = bench.ours({"problem": name}, partial(our_runs, table, range(runs)))
         job = partial(our_runs, table, range(max(runs // 3, 2)), paired=False)
         apart = bench.ours({"problem": name, "paired": False}, job)
@@ -84,7 +84,7 @@ def pool(bench):
             for graded in (False, True):
                 table = replicates.pool(family, sharing, graded)
                 # Most runs go where pairing has the least to offer.
-                runs = np.clip(150 / len(table.means) ** 0.6, 6, 100) / (1 if sharing == "none" else 3)
+                runs = np.clip(90 / len(table.means) ** 0.6, 6, 60) / (1 if sharing == "none" else 3)
                 key = {"family": family, "sharing": sharing, "scores": "graded" if graded else "binary"}
                 measured.append(bench.ours(key, partial(pool_ratio, table, bench.runs(runs))))
             line[f"Shared: {sharing}"] = " / ".join(f"{row['ratio']:.2f}" for row in measured[-2:])
@@ -99,7 +99,7 @@ def empirical(bench):
         for arms, tolerance in replicates.TRAPS[: 1 if bench.quick else None]:
             table = replicates.trap(tail, arms, tolerance)
             key = {"tail": tail, "arms": arms, "tolerance": tolerance}
-            runs = bench.runs(150 if arms == 2 else 25)
+            runs = bench.runs(100 if arms == 2 else 20)
             for label in ("Paired", "Unpaired"):
                 job = partial(our_runs, table, range(runs), paired=label == "Paired")
                 found[label].append(bench.ours(key | {"mode": label}, job))

@@ -53,14 +53,14 @@ def proven_peers(bench, name, problem):
 
 def usual_runs(problem):
     """The fewer the arms, the more one run's samples vary."""
-    return int(np.clip(250 / len(problem.means) ** 0.6, 4, 150))
+    return int(np.clip(90 / len(problem.means) ** 0.6, 2, 60))
 
 
 def fixed(bench):
     table = []
     for name in bench.chosen(problems.RANKED):
         problem = problems.RANKED[name]()
-        peers, runs = proven_peers(bench, name, problem), bench.runs(2 * usual_runs(problem))
+        peers, runs = proven_peers(bench, name, problem), bench.runs(3 * usual_runs(problem))
         job = partial(peer_runs, independent.top_two, problem, 0.3, peer_run_count(bench, problem), seed=1)
         unproven = bench.peer({"problem": name, "peer": "Top two"}, job)
         ours = bench.ours({"problem": name}, partial(our_runs, problem, range(runs)))
@@ -73,13 +73,6 @@ def fixed(bench):
     bench.publish(table, {"±": ",.0f", "Ratio": ".2f"})
 
 
-def settled_runs(problem, runs, peer_samples):
-    """Our row. Where we may be behind, it is from new and more runs, so that the worst case is not luck."""
-    row = our_runs(problem, range(runs))
-    behind = row["samples"] + row["error"] > 1.1 * peer_samples
-    return our_runs(problem, range(runs, 4 * runs)) if behind else row
-
-
 def untuned_samples(bench, name, problem):
     """The better proven peer's samples, with a mixture deep enough to serve any gap."""
     scale, runs, least = USUAL_SCALE[type(problem.law)], peer_run_count(bench, problem), 1e10
@@ -89,11 +82,12 @@ def untuned_samples(bench, name, problem):
     return least
 
 
-def fresh_row(bench, name):
+def fresh_row(bench, name, again=False):
     problem = problems.fresh(name)
     peer, best = min(proven_peers(bench, name, problem).items(), key=lambda item: item[1]["samples"])
-    job = partial(settled_runs, problem, bench.runs(usual_runs(problem)), best["samples"])
-    ours = bench.ours({"problem": name}, job)
+    runs = bench.runs(usual_runs(problem))
+    seeds = range(runs, 4 * runs) if again else range(runs)
+    ours = bench.ours({"problem": name, "again": again}, partial(our_runs, problem, seeds))
     ratio = ours["samples"] / best["samples"]
     return ours | {
         "name": name,
@@ -110,22 +104,28 @@ def fresh_line(label, rows):
     return {
         "Problems": label,
         "Wrong": failures(*rows.to_dict("records")),
-        "Typical": typical(rows["ratio"]),
-        "Best": rows["ratio"].min(),
+        "Typical": typical(rows["first ratio"]),
         "Worst": f"{worst['ratio']:.2f} ± {worst['±']:.2f}",
         "Worst at": f"{worst['name']}: {worst['best']}",
-        "Untuned: typical": typical(rows["to untuned"]),
+        "Untuned: typical": typical(rows["first to untuned"]),
         "Untuned: worst": rows["to untuned"].max(),
     }
 
 
 def fresh(bench):
     rows = pd.DataFrame(fresh_row(bench, name) for name in bench.chosen(problems.FRESH))
+    # The largest of many noisy ratios is partly luck, so the worst are measured anew. The typical ratio
+    # keeps the first figures, since replacing only the bad ones would flatter us.
+    rows["first ratio"], rows["first to untuned"] = rows["ratio"], rows["to untuned"]
+    for index in rows["ratio"].nlargest(5).index:
+        again = pd.Series(fresh_row(bench, rows.loc[index, "name"], again=True))
+        for column in ("samples", "ratio", "±", "to untuned"):
+            rows.loc[index, column] = again[column]
     shown = rows[["name", "best", "samples", "peer", "ratio", "±", "to untuned"]]
     print(shown.sort_values("ratio", ascending=False).round(2).to_string(index=False))
     words = rows["name"].str.split("-").str
     groups = [*rows.groupby(words[0], sort=False), *rows.groupby(words[1], sort=False), ("**all**", rows)]
-    formats = dict.fromkeys(["Typical", "Best", "Untuned: typical", "Untuned: worst"], ".2f")
+    formats = dict.fromkeys(["Typical", "Untuned: typical", "Untuned: worst"], ".2f")
     bench.publish([fresh_line(*group) for group in groups], formats)
 
 
