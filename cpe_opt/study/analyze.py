@@ -58,6 +58,8 @@ def analyze(
         raise Error(f"sets must be a decision set, such as TopK(arms, k), not a {type(sets).__name__}")
     log = read_log(data, arm=arm, item=item, value=value, values=values, decimal=decimal)
     sets = TopK(log.arms, 1) if sets is None else sets
+    if len(sets.arms) == sets.common_size() == 1:
+        raise Error(f"{log.table.name} has only the arm {sets.arms[0]!r}, so there is nothing to compare")
     if not isinstance(noise := given.get("noise"), Noise | None):
         raise Error(f"noise must be a model such as Bounded(0, 1) or Empirical(), not {noise!r}")
     defaults: dict[str, Any] = {"seed": 0} | ({"budget": 0} if noise is None else {"delta": 0.05})

@@ -184,14 +184,17 @@ def _compare_later(
 
 
 def _gaps(sets: Family, estimates: Estimates, chosen: Mask) -> Vector:
-    means, measured = estimates.means, estimates.everything.counts > 0
+    means, known = estimates.means, estimates.everything.counts > 0
+    if estimates.noise and (stated := estimates.noise.means):
+        known |= stated.low == stated.high
     if (margins := sets.margins(means, whole_face(len(chosen)))) is None:
         raise ValueError("the family has no set")
     agrees, ahead = margins.chosen == chosen, _advantage(sets, means, chosen, margins.chosen)
     gaps = ahead + np.where(agrees, margins.loss if margins.found_loss is None else margins.found_loss, 0.0)
     gaps[np.abs(gaps) <= relative_error(0) * (np.abs(means) + np.abs(means[chosen]).sum())] = 0.0
-    gaps[~(measured & measured[chosen].all() & np.isfinite(gaps))] = np.nan
-    return np.where(agrees & np.isinf(margins.loss), np.inf, gaps)
+    has_no_rival = agrees & np.isinf(margins.loss)
+    gaps[~(known & (known | has_no_rival)[chosen].all() & np.isfinite(gaps))] = np.nan
+    return np.where(has_no_rival, np.inf, gaps)
 
 
 def _advantage(sets: Family, means: Vector, chosen: Mask, rival: Mask) -> float:

@@ -81,6 +81,16 @@ def dependent_arms(streams: Sequence[Vector]) -> tuple[int, int] | None:
     )
 
 
+def are_shared_items(arms: Integers, labels: Integers) -> bool:
+    """Whether a column, as codes from 0, looks like items: arms have most labels, equally often."""
+    arm_count, label_count = np.count_nonzero(np.bincount(arms)), labels.max() + 1
+    most_cells = 0.75 * arm_count * label_count
+    if arm_count < 2 or label_count < _MANY or len(labels) < most_cells:
+        return False
+    repeats = np.unique(arms * label_count + labels, return_counts=True)[1]
+    return bool(len(repeats) >= most_cells and np.bincount(repeats).max() >= 0.9 * len(repeats))
+
+
 def are_summaries(arms: Integers, values: Vector, counts: Integers) -> bool:
     """Whether rows of `arm,value,count` give means, and not values that were each seen `count` times."""
     arms, values, counts = arms[counts > 0], values[counts > 0], counts[counts > 0]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cpe_opt.tables.guards import are_shared_items
 from cpe_opt.tables.history import LARGEST_COUNTED, Earlier, expanded, item_means, random_order, without_early
 from cpe_opt.tables.log import Check, Entries, Log, remark
 from cpe_opt.tables.names import Names, label_text
@@ -62,6 +63,8 @@ def arrange(
     if log.item is None:
         if paired:
             raise Error(f"{name} has no column of items to pair the values by; name it")
+        if paired is None and entries.counts is None:
+            _refuse_unnamed_items(entries)
         entries = expanded(entries)
         order = _shuffled_values(entries, seed)
         history = _unpaired(len(arms), entries.arms[order], entries.values[order], skip_missing)
@@ -90,6 +93,23 @@ def arrange(
             '(missing="skip")'
         )
     return Replicates(history, items, seed)
+
+
+def _refuse_unnamed_items(entries: Entries) -> None:
+    """Scores on the same items depend on each other, and an item's repeats would count as many items."""
+    import pandas as pd
+
+    log, table = entries.log, entries.log.table
+    for column in table.column_names(but=log.value):
+        try:
+            labels = pd.factorize(table.cells(column)[entries.rows], use_na_sentinel=False)[0]
+        except (Error, TypeError):  # it cannot hold names
+            continue
+        if are_shared_items(entries.arms, labels):
+            raise Error(
+                f"{table.name}: the column {column!r} looks like items that the arms share. If so, give "
+                f"--item {column} (item={column!r}); if all values are independent, --unpaired (paired=False)"
+            )
 
 
 def _shuffled_values(entries: Entries, seed: int) -> Integers:

@@ -145,6 +145,18 @@ def test_a_late_leader_is_the_guess_and_a_set_with_a_smaller_bound_is_named_too(
     assert named
 
 
+@pytest.mark.parametrize(
+    ("sets", "noise"),
+    [
+        (cpe.PerGroup({1: ["a"], 2: ["b", "c"]}), cpe.Bounded(0, 1)),
+        (cpe.TopK(list("abc"), 2), cpe.Bounded([1, 0, 0], 1)),
+    ],
+)
+def test_a_chosen_arm_that_needs_no_values_hides_no_gap(sets, noise):
+    result = explore(lambda trial: {"b": 0.75, "c": 0.25}[trial.arm], sets=sets, noise=noise)
+    assert result.best == ("a", "b") and result.rivals()[["arm", "gap"]].to_numpy().tolist() == [["c", 0.5]]
+
+
 def test_many_ties_are_named():
     sets = cpe.TopK(range(9), 2)
     tied = exactly(sets, [0.7] * 6 + [0.1] * 3, budget=90, algorithm="uniform")

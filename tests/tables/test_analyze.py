@@ -115,6 +115,13 @@ def test_it_goes_on_with_only_what_is_still_needed(tmp_path, items):
     assert items is None or min(item for _, item in asked) >= 100
 
 
+def test_other_columns_are_not_taken_for_items_and_unpaired_overrules_a_likeness():
+    rng, log = np.random.default_rng(0), long(CLEAR).rename(columns={"item": "run"})
+    assert not cpe.analyze(log, **SCORES, paired=False).paired
+    others = {"run": range(900), "tokens": rng.poisson(200, 900), "seconds": rng.random(900), "tag": "x"}
+    assert cpe.analyze(log.assign(**others), **SCORES).best == ("b",)
+
+
 def test_a_verdict_about_the_logs_own_items_is_exact():
     result = cpe.analyze(CLOSE, **SCORES, population=False)
     assert (result.best, result.certified) == ((CLOSE.mean().idxmax(),), True)
@@ -125,6 +132,9 @@ def test_a_verdict_about_the_logs_own_items_is_exact():
     [
         ({"noise": cpe.Bounded(0, 0.5)}, r"row \d+: arm 'a': the value 1.* is outside"),
         ({"paired": False}, "same items"),
+        ({"data": long(CLEAR).rename(columns={"item": "id"})}, "'id' looks like items.* --item id"),
+        ({"data": pd.concat([long(CLEAR)[40:]] * 5).rename(columns={"item": "id"})}, "looks like items"),
+        ({"data": CLEAR[["a"]]}, "only the arm 'a'"),
         ({"missing": "zero"}, "missing must be"),
         ({"history": {}}, "the log is the history"),
         ({"sets": cpe.TopK(["x", "y"], 1)}, "none of the study's arms"),
