@@ -96,9 +96,9 @@ def test_any_other_page_runs(page, capsys):
 
 
 def test_the_pages_on_commands_and_workers():
-    first_line, *_ = (session := blocks("docs/command-line.md", "sh")[0]).splitlines()
+    first_line, *_ = (steps := blocks("docs/command-line.md", "sh")[0]).splitlines()
     subprocess.run(["sh", "-c", first_line], check=True)
-    assert [main(command) for command in commands(session)] == [0, 0, 0, 0]
+    assert [main(command) for command in commands(steps)] == [0, 0, 0, 0]
 
     Path("score.py").write_text("import sys; print(int(sys.argv[1] == 'polite'))")
     (command,) = commands(*blocks("docs/measuring.md", "sh"))

@@ -17,7 +17,7 @@ from cpe_opt.tables.reading import read_table
 from cpe_solvers.errors import Error
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
-_SIDE_FILES = ("-wal", "-shm", "-journal", "-claims")
+_SIDE_FILES = ("-wal", "-shm", "-journal", "-running")
 _NAME_COLUMNS = ("arm", "item")
 _EXPORT_HEADERS = (("arm", "failed", "early"), ("arm", "estimate", "in_best"))
 _WORKBOOK_ROWS, _WORKBOOK_LETTERS = 1_048_575, 32_767

@@ -63,7 +63,7 @@ def test_output_never_clobbers_a_study(cli, command):
     cli.best_of("ab")
     cli.best_of("ab", name="other.db")
     Path("link.csv").symlink_to("s.db")
-    for target in ("s.db", "link.csv", "other.db", "s.db-wal"):
+    for target in ("s.db", "link.csv", "other.db", "s.db-wal", "s.db-running"):
         assert "holds a study" in cli.refuses(command, "s.db", "-o", target)
     assert cli("status", "s.db") == cli("status", "other.db")
 

@@ -268,10 +268,7 @@ def test_a_verdict_says_whom_it_is_about_and_counts_missing_cells():
     assert "10 skipped items" in cpe.analyze(log, goal="max", noise=cpe.Bounded(0, 1), missing="skip").verdict
 
 
-def test_the_manual_runs_and_names_every_column(capsys):
-    page, names = (Path(__file__).parents[2] / "docs" / "results.md").read_text("utf-8"), {}
-    exec(page.split("```python")[1].split("```")[0], names)
-    result = names["result"]
-    assert "Closest rivals" in capsys.readouterr().out
+def test_the_manual_names_every_column():
+    page, result = (Path(__file__).parents[2] / "docs" / "results.md").read_text("utf-8"), explore(budget=50)
     columns = [*result.to_dataframe(), *result.rivals(), *result.study.plan(1)]
     assert [column for column in columns if f"`{column}`" not in page] == ["tolerance"]

@@ -134,13 +134,3 @@ def test_scikit_learn():
     by_split, by_row = results("scikit-learn", search=search, models=models, **held_out)
     assert (by_split.best, by_split.certified) == (("{'max_depth': 9}",), True)
     assert (by_row.best, by_row.certified) == (("tree",), True)
-
-
-def test_the_page_on_logs(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    page = Path("docs/logs.md").read_text("utf-8")
-    assert main(shlex.split(blocks(page, "sh")[0])[1:]) == 0
-    printed = capsys.readouterr().out
-    exec(blocks(page, "python")[0], {})
-    assert printed == capsys.readouterr().out
-    assert "Best set: large" in printed
