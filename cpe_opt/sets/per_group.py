@@ -13,7 +13,14 @@ from cpe_solvers.errors import Error
 
 
 class PerGroup(Quotas):
-    """`k` arms from each group. `k` is one number, or a mapping from group to number."""
+    """`k` arms from each group. `k` is one number, or a mapping from group to number.
+
+    >>> import cpe_opt as cpe
+    >>> score = {"tea": 2, "milk": 1, "cake": 3, "pie": 4}
+    >>> menu = cpe.PerGroup({"drink": ["tea", "milk"], "food": ["cake", "pie"]})
+    >>> cpe.explore(menu, lambda trial: score[trial.arm], goal="max", budget=100).best
+    ('tea', 'pie')
+    """
 
     def __init__(self, groups: Mapping[Any, Iterable[Hashable]], k: int | Mapping[Any, int] = 1) -> None:
         if not isinstance(groups, Mapping):

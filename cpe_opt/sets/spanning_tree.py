@@ -24,7 +24,13 @@ _TABLE_NODES = 64
 
 
 class SpanningTree(DecisionSet):
-    """Edges that connect all nodes without a cycle. Their direction is ignored."""
+    """Edges that connect all nodes without a cycle. Their direction is ignored.
+
+    >>> import cpe_opt as cpe
+    >>> ms = {("a", "b"): 1, ("b", "c"): 5, ("a", "c"): 2}
+    >>> cpe.explore(cpe.SpanningTree(list(ms)), lambda trial: ms[trial.arm], goal="min", budget=100).best
+    (('a', 'b'), ('a', 'c'))
+    """
 
     is_matroid = True
 

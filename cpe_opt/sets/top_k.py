@@ -11,7 +11,13 @@ from cpe_solvers.errors import Error
 
 
 class TopK(Quotas):
-    """Any `k` of the arms."""
+    """Any `k` of the arms.
+
+    >>> import cpe_opt as cpe
+    >>> score = {"a": 3, "b": 1, "c": 2}
+    >>> cpe.explore(cpe.TopK(score, 2), lambda trial: score[trial.arm], goal="max", budget=100).best
+    ('a', 'c')
+    """
 
     def __init__(self, arms: Iterable[Hashable], k: int) -> None:
         labels = read_arms(arms)

@@ -27,6 +27,11 @@ class Assignment(DecisionSet):
     """Each node of the smaller side gets `capacity` partners, and each node of the other at most one.
 
     An edge is `(left, right)`, and the two sides have separate names. On a tie, left is the smaller side.
+
+    >>> import cpe_opt as cpe
+    >>> hours = {("Ana", "weld"): 1, ("Ana", "paint"): 2, ("Ben", "weld"): 2, ("Ben", "paint"): 9}
+    >>> cpe.explore(cpe.Assignment(list(hours)), lambda trial: hours[trial.arm], goal="min", budget=100).best
+    (('Ana', 'paint'), ('Ben', 'weld'))
     """
 
     def __init__(self, edges: Edges, capacity: int = 1) -> None:

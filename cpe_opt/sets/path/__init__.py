@@ -29,7 +29,14 @@ MAX_EDGES = 200_000
 
 
 class Path(DecisionSet):
-    """A path from `source` to `target` that visits no node twice. The graph may have cycles."""
+    """A path from `source` to `target` that visits no node twice. The graph may have cycles.
+
+    >>> import cpe_opt as cpe
+    >>> minutes = {("home", "park"): 4, ("park", "work"): 3, ("home", "work"): 9}
+    >>> routes = cpe.Path(list(minutes), "home", "work")
+    >>> cpe.explore(routes, lambda trial: minutes[trial.arm], goal="min", budget=100).best
+    (('home', 'park'), ('park', 'work'))
+    """
 
     def __init__(self, edges: Edges, source: Hashable, target: Hashable, directed: bool = True) -> None:
         if not isinstance(directed, bool | np.bool_):
