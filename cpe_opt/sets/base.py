@@ -42,8 +42,17 @@ class Recipe:
 class DecisionSet(Engine):
     """The feasible sets of arms. A subclass needs `arms` and `maximize`."""
 
-    # Known amounts that are added to each arm's worth, in the user's units. A study adds them to the values.
-    amounts: Vector | None = None
+    _plus_amounts: Vector | None = None
+
+    @property
+    def amounts(self) -> Vector | None:
+        """What `plus` adds to each arm's worth, in the user's units. A study adds them to the values."""
+        return self._plus_amounts
+
+    @amounts.setter
+    def amounts(self, _: object) -> None:
+        # A subclass's own attribute of this name would silently change which set is best.
+        raise Error("a decision set's `amounts` come only from plus(); give your attribute another name")
 
     def log_set_counts(self, fixed: Face) -> Vector:
         """At index d, the log of a bound on the sets of the face at distance d from any one of them.
@@ -108,7 +117,7 @@ class DecisionSet(Engine):
 
     def _with_amounts(self, amounts: Vector | None) -> Self:
         changed = copy.copy(self)
-        changed.amounts = amounts
+        changed._plus_amounts = amounts
         return changed
 
     def _recipe(self) -> Recipe | None:

@@ -70,7 +70,7 @@ def check_views(sets, known, rng, sign=1, trials=5):
 
 
 def mixed_program(rng, kinds, sign):
-    """Five arms, and helpers whose costs are known. The last helper can pay for any violation."""
+    """Five arms, and auxiliary variables whose costs are known. The last can pay for any violation."""
     matrix = np.column_stack([rng.integers(-3, 6, (3, 4 + len(kinds))), [-1, -1, 0]]).astype(float)
     high = matrix[:, :5] @ (rng.random(5) < 0.5) + 0.5
     costs = np.append(rng.normal(size=len(kinds) - 1), -0.7)
@@ -85,8 +85,8 @@ def mixed_program(rng, kinds, sign):
             known[chosen] = -best.fun
     names = [f"y{i}" for i in range(len(kinds))]
     terms = {"known": dict(zip(names, sign * costs, strict=True)), "goal": "max" if sign > 0 else "min"}
-    helpers = dict(zip(names, kinds, strict=True))
-    return cpe.BinaryProgram(range(5), LinearConstraint(matrix, ub=high), helpers, **terms), known
+    auxiliary = dict(zip(names, kinds, strict=True))
+    return cpe.BinaryProgram(range(5), LinearConstraint(matrix, ub=high), auxiliary, **terms), known
 
 
 @pytest.fixture(params=["as it comes", "by the solver"])
@@ -312,6 +312,11 @@ def test_a_watcher_stops_a_long_solve_and_the_view_goes_on(solver, monkeypatch):
     with pytest.raises(stopping.Stopped), stopping.watched(watcher):
         view.refute(weights, whole_face(50), weights.sum() // 2 - 30)
     assert (rules.A @ view.search(weights, whole_face(50)).chosen <= rules.ub).all()
+
+
+def test_a_subclass_cannot_add_amounts_by_accident():
+    with pytest.raises(cpe.Error, match="another name"):
+        cpe.TopK(list("abc"), 2).amounts = np.ones(3)
 
 
 def test_plus_keeps_the_class_and_goes_with_limit_in_either_order():
