@@ -172,3 +172,24 @@ def test_bets_against_an_opponent_that_follows_the_values_are_fair_with_the_bonu
     assert max(worth.values()) == pytest.approx(1.6)
     assert (expected <= 1 + 1e-12).all()
     assert expected[0] > 0.9999
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_neighbours_bound_every_set_at_all_means_that_their_wealth_allows(seed):
+    rng, arms, best, stakes = np.random.default_rng(seed), np.arange(4), PAIRS[0], np.array([2.0, 5.0])
+    scores, prior, charge = SubGaussianScores(Tally(4), np.ones(4)), np.log([0.02, 0.98]), 1.5
+    parts = scores.score(arms, np.ones(4, int), rng.normal(size=4), np.tile(stakes[:, None], (2, 1, 4)))
+    wealth = SetWealth(scores, arms, 2)
+    wealth.bet(account := wealth.open(prior), arms, parts, stakes, None)
+
+    means = rng.uniform(-9, 9, (20_000, 4))
+    logs = parts[0] - charge - stakes[:, None] * (SIDES * means[:, None])[:, :, None]
+    total = sum(
+        np.exp(prior + logs[:, 0] @ (u & ~best) + logs[:, 1] @ (best & ~u)).sum(axis=1) for u in PAIRS[1:5]
+    )
+    spare = [
+        gain(wealth.against_neighbours(account, answer, charge, 2, 0.0).bound(np.array(mix)), best, answer)
+        - (means[total < 1] @ (1.0 * best - answer)).max()
+        for answer, mix in product(PAIRS[1:], [[1, 0], [0, 1], [0.9, 0.1]])
+    ]
+    assert 0 <= min(spare) < 0.1
