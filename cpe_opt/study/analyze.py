@@ -77,6 +77,11 @@ def analyze(
     if "items" in given or given.get("population") is False:
         history, given["items"] = replicates.with_pool(read_items(given.get("items", []), sets.arms))
         defaults["population"] = True
+        if given.get("population") is False and len(given["items"]) > len(replicates.items):
+            raise Error(
+                "a verdict about these items needs a random order of them all, which the log did not follow. "
+                "Give the log to Study as its history, or leave out population=False"
+            )
     else:
         given.pop("population", None)  # with no pool, a verdict is about nothing else
     given |= {"history": history, "paired": history.paired}

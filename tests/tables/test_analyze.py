@@ -135,6 +135,7 @@ def test_a_verdict_about_the_logs_own_items_is_exact():
         ({"data": long(CLEAR).rename(columns={"item": "id"})}, "'id' looks like items.* --item id"),
         ({"data": pd.concat([long(CLEAR)[40:]] * 5).rename(columns={"item": "id"})}, "looks like items"),
         ({"data": CLEAR[["a"]]}, "only the arm 'a'"),
+        ({"items": range(100_000), "population": False}, "random order of them all"),
         ({"missing": "zero"}, "missing must be"),
         ({"history": {}}, "the log is the history"),
         ({"sets": cpe.TopK(["x", "y"], 1)}, "none of the study's arms"),
