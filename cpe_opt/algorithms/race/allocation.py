@@ -23,9 +23,8 @@ RIPENING = 1.5
 LOG_GROWTH = 0.2
 LEADER_GROWTH = 8.0
 BALANCE = 4.0
-BIAS = 1.0
+FAR, FAR_GROWTH = 0.6, 0.2
 SLOPE, OVERSHOOT, MOST_SHARE = 1.7, 0.07, 0.35
-POSTPONE = 1.0
 LEAST_ROUND = 0.3
 # With a set number of rounds, they grow no faster than would reach this many samples an arm.
 LONG_RUN = 1e4
@@ -133,40 +132,35 @@ class Allocation:
 
         The leader's arms and the others share the round so that a sample lowers either side as much.
         """
-        seen, size = np.maximum(self._errors.seen, 1.0), SEARCH_GROWTH * self._held
-        size = max(size, max(self._task.min_round, LEAST_ROUND * len(seen)) * float(self._price.mean()))
-        leading = self._standings.leading
+        leading, seen, price = self._standings.leading, np.maximum(self._errors.seen, 1.0), self._price
         few, many = sorted((np.flatnonzero(self._active & side) for side in (leading, ~leading)), key=len)
-        radii = np.maximum(radii, 1e-9 * radii.max() or 1.0)
-        enough = self._task.tolerance / max(len(few), 1)
+        radii = np.maximum(radii, np.sqrt(self._errors.uncertainty))
         slopes, wanted = SLOPE * seen / radii, np.zeros(len(seen))
+        enough = self._task.tolerance / max(len(few), 1)
+        far = np.median((gains - enough)[many] / radii[many]) > FAR
+        size = (FAR_GROWTH if far else SEARCH_GROWTH) * self._held
+        size = max(size, max(self._task.min_round, LEAST_ROUND * len(seen)) * float(price.mean()))
+
         # An arm is not taken further than the certificate needs, since the last ones are slow to follow.
         needs = np.where(gains > enough, slopes * (gains - enough) + OVERSHOOT * seen, 0)
-        most = np.minimum(np.ceil(np.minimum(needs, MOST_GROWTH * seen)), self.left)
-        if not most[many].any():
-            most = np.minimum(np.ceil(MOST_GROWTH * seen), self.left)
-        crowd = _WaterLevel(gains[many], slopes[many], most[many], self._price[many])
+        most = np.minimum(np.ceil(np.minimum(needs if needs[many].any() else np.inf, MOST_GROWTH * seen)), self.left)
+        crowd = _WaterLevel(gains[many], slopes[many], most[many], price[many])
         if len(few):
+            # The few can wait while the others' bounds are above their own.
             level = max(crowd.level(size), enough)
-            # The leader's arms can wait while the others' bounds are above their own.
-            rest = POSTPONE * (gains[few] - gains[few].max() + level - radii[few] - enough)
-            growth = (radii[few] / np.maximum(rest, 1e-3 * radii[few])) ** 2 - 1
+            room = gains[few] - gains[few].max() + level - radii[few] - enough
+            growth = (radii[few] / np.maximum(room, 1e-3 * radii[few])) ** 2 - 1
             most = np.minimum(np.ceil(seen[few] * growth.clip(0, LEADER_GROWTH)), self.left[few])
-            leaders = _WaterLevel(gains[few], slopes[few], most, self._price[few])
-            costs = slopes * self._price
-            ratio = (
-                BIAS
-                * (costs[few] @ (gains[few] >= leaders.level(size / 4)))
-                / (costs[many] @ (gains[many] >= level) + 1e-300)
-            )
-            wanted[few] = leaders.added(size * min(1 / (1 + min(float(ratio), 1e9) ** BALANCE), MOST_SHARE))
-        wanted[many] = crowd.added(size - float(wanted @ self._price))
-        room = self._allowance.times(self._standings.widen(wanted))
-        if room < 1 and (cut := np.floor(wanted * room)).any():
-            return cut.astype(np.int64)
-        counts = np.rint(wanted)
-        counts[wanted.argmax()] = max(counts.max(), 1)
-        return counts.astype(np.int64)
+            leaders = _WaterLevel(gains[few], slopes[few], most, price[few])
+            costs = slopes * price
+            theirs = float(costs[many] @ (gains[many] >= level)) + 1e-300
+            ratio = min(float(costs[few] @ (gains[few] >= leaders.level(size / 4))) / theirs, 1e9)
+            wanted[few] = leaders.added(size * min(1 / (1 + ratio**BALANCE), MOST_SHARE))
+        wanted[many] = crowd.added(size - float(wanted @ price))
+        fits = self._allowance.times(self._standings.widen(wanted))
+        if fits < 1 and (cut := np.floor(wanted * fits)).any():
+            wanted = cut
+        return wanted.astype(np.int64)
 
     def _smoothed_load(self, last_load: Vector, growth: float) -> Vector:
         standings, error = self._standings, self._errors.gap_uncertainty
@@ -209,19 +203,22 @@ class _WaterLevel:
 
     def __init__(self, heights: Vector, slopes: Vector, most: Vector, price: Vector) -> None:
         self._top = float(heights.max())
-        self.depths, self._slopes, self._most = self._top - heights, slopes, most
+        self._depths, self._slopes, self._most = self._top - heights, slopes, most
         # The cost is piecewise linear in the level, and bends where an arm starts or stops growing.
-        bends = np.concatenate([self.depths, self.depths + most / slopes])
-        order = bends.argsort()
+        bends = np.concatenate([self._depths, self._depths + most / slopes])
+        order = bends.argsort(kind="stable")
         rates = np.concatenate([price * slopes, -price * slopes])[order].cumsum().clip(0)
+        rounding = np.concatenate([price * (most > 0) / 2, 0 * price])[order]
         self._bends = bends[order]
-        rounding = np.concatenate([price / 2, 0 * price])[order]
-        self._costs = np.concatenate([[0], (rates[:-1] * np.diff(self._bends) + rounding[:-1]).cumsum()])
+        self._costs = np.append(0, (rates[:-1] * np.diff(self._bends) + rounding[:-1]).cumsum())
+        self._starts = np.empty(len(bends))
+        self._starts[order] = self._costs
 
     def level(self, cost: float) -> float:
         return self._top - float(np.interp(cost, self._costs, self._bends))
 
     def added(self, cost: float) -> Vector:
-        depth = np.interp(cost, self._costs, self._bends)
-        added: Vector = np.clip(np.ceil((depth - self.depths) * self._slopes), 0, self._most)
-        return added
+        depth = self._top - self.level(cost)
+        # Heights that tie take their first sample one after another.
+        started = self._starts[: len(self._depths)] < cost
+        return np.asarray(np.clip(np.ceil((depth - self._depths) * self._slopes), started, None).clip(0, self._most))

@@ -74,7 +74,7 @@ class IndependentRace(Referee):
                 return Plan(arms[counts > 0], counts[counts > 0], notes)
 
         staking = stakes.Staking(task, self.oracle, standings, errors)
-        opening = self._worth_opening(staking, errors)
+        opening = self._worth_opening(staking, errors, standings.leading)
         if (hopes := None if opening else self._hopes(standings)) is not None:
             counts = allocation.optimistic(*hopes)
         else:
@@ -206,10 +206,10 @@ class IndependentRace(Referee):
         gains = arm_gains(self.oracle, single_steps(view.in_full(), leader, fixed, self._step), leader, fixed)
         return gains[arms], np.maximum(-standings.signs * self.estimates()[arms] - view.box, 0)
 
-    def _worth_opening(self, staking: stakes.Staking, errors: Errors) -> bool:
+    def _worth_opening(self, staking: stakes.Staking, errors: Errors, leading: Mask) -> bool:
         if self._unknown_variance and (errors.seen < 2 * WARM_UP).any():
             return False
-        if self._searching(self.fixed) and not stakes.is_crowded(errors.seen):
+        if self._searching(self.fixed) and not stakes.is_crowded(errors.seen, leading):
             return False
         seats = [(seat.opponent, seat.age) for seat in self.seats]
         return self.delta_left > stakes.LEAST_SHARE * self.delta and staking.leader_needs_backing(seats)

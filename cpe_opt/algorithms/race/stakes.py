@@ -22,7 +22,7 @@ LOWER_GAP, UPPER_GAP, SET_GAP = 0.08, 0.25, 0.1
 SPREAD, NARROW_SPREAD = 1.6, 1.2  # in octaves
 LOWER_ODDS, UPPER_ODDS = 0.2, 10.0
 FLOOR_LOW, FLOOR_HIGH, FLOOR_SET = 0.2, 1.0, 1.0
-MANY_ODDS, SUMMED_UP_TO = 0.3, 3
+SUMMED_UP_TO = 3
 # The share of the delta that is left for an opponent that is surely right.
 OPPONENT_SHARE = 0.85
 # The leader becomes an opponent once it is this likely to be the answer.
@@ -54,13 +54,16 @@ def is_a_search(task: Task, fixed: Face) -> bool:
     if not sets.is_matroid or task.rounds is not None or task.logged is not None:
         return False
     arms, places = int(is_open.sum()), (sets.common_size() or 0) - int((fixed == IN).sum())
+    if task.tolerance and min(places, arms - places) > SUMMED_UP_TO:  # the losses of many swaps add up
+        return False
     groups = sets.quota_groups()
     one_crowd = groups is not None and not np.ptp(groups[is_open]) if arms else False
     return arms >= max(MANY, (FEW if one_crowd else 4 * FEW) * min(places, arms - places))
 
 
-def is_crowded(counts: Integers) -> bool:
-    """Whether most samples have gone to a few arms, so that settling the rest costs little beside them."""
+def is_crowded(counts: Integers, leading: Mask) -> bool:
+    """Whether a few of the many have had most samples, so that settling the rest costs little beside them."""
+    counts = counts[leading if 2 * leading.sum() > len(leading) else ~leading]
     return bool(counts.mean() >= CROWDING * np.median(counts))
 
 
@@ -81,10 +84,8 @@ def arm_terms(task: Task) -> Vector:
     arm_count, size = len(task.sets.arms), task.sets.common_size()
     most = np.array([arm_count, arm_count] if size is None else [arm_count - size, size], dtype=float)
     few = np.arange(2) == 1 - most[::-1].argmin()
-    if size is None or (task.tolerance and most.min() > SUMMED_UP_TO):  # a rival may differ on many arms
-        swaps = 1 if size is None else 1 + MANY_ODDS * most.min()
-        return np.stack([np.where(few, 1.0, LOWER_ODDS) * swaps / most, most, 0 * few])
-    return np.stack([np.where(few, UPPER_ODDS, LOWER_ODDS) / most, most, few])
+    summed = few & (size is not None)
+    return np.stack([np.where(summed, UPPER_ODDS, LOWER_ODDS) / most, most, summed])
 
 
 def arm_priors() -> Vector:
@@ -153,7 +154,7 @@ class Staking:
         return not backed and self._chance >= WORTH_BACKING
 
     def opening_share(self) -> float:
-        return OPPONENT_SHARE * self._chance**BOLD
+        return float(OPPONENT_SHARE * self._chance**BOLD)
 
     def next_opponent(self, opponent: Mask) -> Mask:
         """A change of opponent forfeits the bonus, so one that is nearly as good as the leader stays."""
