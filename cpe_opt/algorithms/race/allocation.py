@@ -18,13 +18,13 @@ DOUBT, RIPE, VERDICT = 0.75, 2.5, 4.0
 # half a round is wasted on each, and more before that, to save time.
 SLOW_GROWTH, FAST_GROWTH = 0.06, 0.22
 # The same for a round that goes to the arms with the most hopeful bounds, and the most it adds to one.
-SEARCH_GROWTH, MOST_GROWTH = 0.07, 2.0
+SEARCH_GROWTH, MOST_GROWTH = 0.05, 2.0
 RIPENING = 1.5
 LOG_GROWTH = 0.2
-LEADER_GROWTH = 8.0
 BALANCE = 4.0
-FAR, FAR_GROWTH = 0.6, 0.2
-SLOPE, OVERSHOOT, MOST_SHARE = 1.7, 0.07, 0.35
+FAR, FAR_GROWTH = 0.6, 0.13
+NEAR = 0.1
+SLOPE, OVERSHOOT, MOST_SHARE = 1.7, 0.07, 0.4
 LEAST_ROUND = 0.3
 # With a set number of rounds, they grow no faster than would reach this many samples an arm.
 LONG_RUN = 1e4
@@ -141,19 +141,19 @@ class Allocation:
         size = (FAR_GROWTH if far else SEARCH_GROWTH) * self._held
         size = max(size, max(self._task.min_round, LEAST_ROUND * len(seen)) * float(price.mean()))
 
-        # An arm is not taken further than the certificate needs, since the last ones are slow to follow.
-        needs = np.where(gains > enough, slopes * (gains - enough) + OVERSHOOT * seen, 0)
-        most = np.minimum(np.ceil(np.minimum(needs if needs[many].any() else np.inf, MOST_GROWTH * seen)), self.left)
-        crowd = _WaterLevel(gains[many], slopes[many], most[many], price[many])
+        # No arm is taken further than the certificate needs, since the last ones are slow to follow.
+        needs = np.where(gains > enough, slopes * (gains - enough) + OVERSHOOT * seen, 0)[many]
+        most = np.ceil(np.minimum(needs if needs.any() else np.inf, MOST_GROWTH * seen[many]))
+        crowd = _WaterLevel(gains[many], slopes[many], np.minimum(most, self.left[many]), price[many])
         if len(few):
             # The few can wait while the others' bounds are above their own.
             level = max(crowd.level(size), enough)
             room = gains[few] - gains[few].max() + level - radii[few] - enough
             growth = (radii[few] / np.maximum(room, 1e-3 * radii[few])) ** 2 - 1
-            most = np.minimum(np.ceil(seen[few] * growth.clip(0, LEADER_GROWTH)), self.left[few])
+            most = np.minimum(np.ceil(seen[few] * growth.clip(0, MOST_GROWTH)), self.left[few])
             leaders = _WaterLevel(gains[few], slopes[few], most, price[few])
             costs = slopes * price
-            theirs = float(costs[many] @ (gains[many] >= level)) + 1e-300
+            theirs = float(costs[many] @ (gains[many] >= level - NEAR * radii[many])) + 1e-300
             ratio = min(float(costs[few] @ (gains[few] >= leaders.level(size / 4))) / theirs, 1e9)
             wanted[few] = leaders.added(size * min(1 / (1 + ratio**BALANCE), MOST_SHARE))
         wanted[many] = crowd.added(size - float(wanted @ price))

@@ -74,7 +74,7 @@ class IndependentRace(Referee):
                 return Plan(arms[counts > 0], counts[counts > 0], notes)
 
         staking = stakes.Staking(task, self.oracle, standings, errors)
-        opening = self._worth_opening(staking, errors, standings.leading)
+        opening = self._worth_opening(staking, errors, standings)
         if (hopes := None if opening else self._hopes(standings)) is not None:
             counts = allocation.optimistic(*hopes)
         else:
@@ -171,10 +171,8 @@ class IndependentRace(Referee):
             counts = None
         shares = stakes.shares(counts, self._searching(standings.fixed))
         for_arms, for_neighbours = (share * self.delta_left for share in shares)
-        notes = {
-            "arm_terms": np.append(for_arms, stakes.arm_terms(self.task)),
-            "arm_priors": stakes.arm_priors(),
-        }
+        terms = stakes.arm_terms(self.task)
+        notes = {"arm_terms": np.append(for_arms, terms), "arm_priors": stakes.arm_priors(terms[1])}
         if counts is not None and for_neighbours:
             charge, nearest = neighbour_charge(counts, for_neighbours), np.isfinite(counts).argmax()
             notes["neighbours"] = np.array([for_neighbours, charge, nearest])
@@ -206,10 +204,10 @@ class IndependentRace(Referee):
         gains = arm_gains(self.oracle, single_steps(view.in_full(), leader, fixed, self._step), leader, fixed)
         return gains[arms], np.maximum(-standings.signs * self.estimates()[arms] - view.box, 0)
 
-    def _worth_opening(self, staking: stakes.Staking, errors: Errors, leading: Mask) -> bool:
+    def _worth_opening(self, staking: stakes.Staking, errors: Errors, standings: Standings) -> bool:
         if self._unknown_variance and (errors.seen < 2 * WARM_UP).any():
             return False
-        if self._searching(self.fixed) and not stakes.is_crowded(errors.seen, leading):
+        if self._searching(self.fixed) and not stakes.search_is_over(standings, errors, self.task.tolerance):
             return False
         seats = [(seat.opponent, seat.age) for seat in self.seats]
         return self.delta_left > stakes.LEAST_SHARE * self.delta and staking.leader_needs_backing(seats)

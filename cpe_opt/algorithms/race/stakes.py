@@ -18,11 +18,11 @@ from cpe_solvers.oracle import Oracle
 # Each wealth mixes stakes that suit these gaps per arm, in standard deviations.
 GAPS = 2.0 ** np.array([2, 1, 0, -1, -2, -3, -4, -5, -6.5, -8.5, -11.5])
 # What the mixtures expect: the gap for a bound on one arm from below and from above, and that between sets.
-LOWER_GAP, UPPER_GAP, SET_GAP = 0.08, 0.25, 0.1
+ARM_GAP, SET_GAP, ARM_SPREAD = 0.25, 0.1, 0.8
 SPREAD, NARROW_SPREAD = 1.6, 1.2  # in octaves
 LOWER_ODDS, UPPER_ODDS = 0.2, 10.0
-FLOOR_LOW, FLOOR_HIGH, FLOOR_SET = 0.2, 1.0, 1.0
-SUMMED_UP_TO = 3
+FLOOR_LOW, FLOOR_HIGH, FLOOR_SET = 0.15, 0.5, 1.0
+MOST_PLACES = 10
 # The share of the delta that is left for an opponent that is surely right.
 OPPONENT_SHARE = 0.85
 # The leader becomes an opponent once it is this likely to be the answer.
@@ -32,9 +32,9 @@ PAUSE, RENEWAL = 1.2, 8.0
 MOST_ACCOUNTS = 4
 MOVE = 0.5
 BOLD = 1.0
-SEARCH_SHARE, ARM_SHARE, NEIGHBOUR_SHARE, DECAY = 0.85, 0.02, 0.1, 1.5
+SEARCH_SHARE, ARM_SHARE, NEIGHBOUR_SHARE, DECAY = 0.9, 0.02, 0.1, 1.5
 LEAST_SHARE = 1e-3
-MANY, FEW = 16, 8
+MANY, PER_PLACE, STILL_FAR = 16, 8, 0.6
 CAP = 0.7
 CROWDING = 3.0
 # Φ(z) is close to the logistic function of this multiple of z.
@@ -54,17 +54,19 @@ def is_a_search(task: Task, fixed: Face) -> bool:
     if not sets.is_matroid or task.rounds is not None or task.logged is not None:
         return False
     arms, places = int(is_open.sum()), (sets.common_size() or 0) - int((fixed == IN).sum())
-    if task.tolerance and min(places, arms - places) > SUMMED_UP_TO:  # the losses of many swaps add up
-        return False
-    groups = sets.quota_groups()
-    one_crowd = groups is not None and not np.ptp(groups[is_open]) if arms else False
-    return arms >= max(MANY, (FEW if one_crowd else 4 * FEW) * min(places, arms - places))
+    few, groups = min(places, arms - places), sets.quota_groups()
+    one_crowd = arms > 0 and groups is not None and not np.ptp(groups[is_open])
+    # Where the losses of several swaps add up within a tolerance, bets between sets are hard to beat.
+    plain = one_crowd and (few == 1 or not task.tolerance)
+    return arms >= max(MANY, few * (PER_PLACE if plain else PER_PLACE**2)) and (plain or few <= MOST_PLACES)
 
 
-def is_crowded(counts: Integers, leading: Mask) -> bool:
-    """Whether a few of the many have had most samples, so that settling the rest costs little beside them."""
-    counts = counts[leading if 2 * leading.sum() > len(leading) else ~leading]
-    return bool(counts.mean() >= CROWDING * np.median(counts))
+def search_is_over(standings: Standings, errors: Errors, tolerance: float) -> bool:
+    """Whether a few of the many have had most samples, and may need several times as many again."""
+    leading = standings.leading
+    counts = errors.seen[leading if 2 * leading.sum() > len(leading) else ~leading]
+    error = math.sqrt(errors.of_gaps[standings.gaps.argmin()])
+    return bool(counts.mean() >= CROWDING * np.median(counts)) and error > STILL_FAR * tolerance
 
 
 def shares(log_neighbours: Vector | None, search: bool) -> tuple[float, float]:
@@ -88,8 +90,9 @@ def arm_terms(task: Task) -> Vector:
     return np.stack([np.where(summed, UPPER_ODDS, LOWER_ODDS) / most, most, summed])
 
 
-def arm_priors() -> Vector:
-    return np.stack([log_prior(LOWER_GAP), log_prior(UPPER_GAP)])
+def arm_priors(most_arms: Vector) -> Vector:
+    """The side with few arms measures each of them more, and so shows the smaller part of a gap."""
+    return np.stack([log_prior(ARM_GAP * (most_arms.min() / arms) ** (1 / 3), ARM_SPREAD) for arms in most_arms])
 
 
 def floors(task: Task, open_arms: int) -> Vector:
