@@ -20,7 +20,8 @@ from cpe_solvers.rounding import relative_error
 # replicate, a stake. Any rule will do, since it sees only earlier replicates.
 StakeRule: TypeAlias = Callable[[Vector, Vector, Vector], Vector]
 
-MOST_AT_RISK = 0.88  # of a wealth, on one replicate
+# Of a wealth, on one replicate; more where the range is a working one, whose ends no value has reached.
+MOST_AT_RISK, PADDED_AT_RISK = 0.88, 0.99
 UNSEEN_LEAD = 0.35  # the variance counts one lead of this share of the worst, which may yet come
 WARM_UP = 4  # replicates that give an unknown variance its first, cautious term
 _CELLS_AT_ONCE = 1 << 14
@@ -180,7 +181,9 @@ class Duels:
         reach = np.maximum(reach, 1e-3 * width + 1e-9 * np.abs(reach))
         slack = np.minimum(slack * weights, reach / 2)
         stakes = self._rule(means * weights + slack, variances * (weights / seen), variances + 1e-300)
-        stakes = np.minimum(stakes, MOST_AT_RISK / np.maximum(reach - slack, 1e-150))
+        stakes = np.minimum(
+            stakes, (PADDED_AT_RISK if noise.empirical else MOST_AT_RISK) / np.maximum(reach - slack, 1e-150)
+        )
         logs = np.log1p(stakes * (leads + slack)) - stakes * slack
         return np.array([logs.sum(axis=1), (stakes * weights).sum(axis=1)])
 
@@ -209,9 +212,7 @@ class Duels:
             usable = (counts >= WARM_UP) & (floor > 0) & (first > 1e-100)
             variances = (np.maximum(squares, 0) + (UNSEEN_LEAD * first) ** 2) / np.where(floor > 0, floor, 1)
         variances = np.maximum(variances, 1e-12 * (means**2 + slack**2) + 1e-200)
-        stakes = (
-            self._rule(means + slack, variances / seen, variances - (means + slack).clip(0) ** 2 / 2) * usable
-        )
+        stakes = self._rule(means + slack, variances / seen, variances) * usable
         logs = stakes * (leads - stakes * variances / 2)
         return np.array([logs.sum(axis=1), stakes.sum(axis=1)])
 

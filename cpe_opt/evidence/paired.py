@@ -11,6 +11,9 @@ import numpy as np
 from cpe_opt.evidence.duels import Contrast, DuelNoise, Duels, StakeRule, Streams
 from cpe_solvers.arrays import OUT, Face, Integers, Mask, Vector
 from cpe_solvers.listing import on_face
+from cpe_solvers.rounding import relative_error
+
+LADDER = tuple(32 * 8**step for step in range(8))
 
 
 @dataclass(frozen=True)
@@ -159,16 +162,19 @@ class ListedWealth:
 class SwapWealth:
     """Where sets take a fixed number of arms from each group: a duel for each swap within a group.
 
-    A best set's swaps share delta equally, so each gives an upper bound on the gain of undoing it.
+    Each swap of a best set has the share `delta`, and so gives an upper bound on the gain of undoing it.
     """
 
     def __init__(
-        self, streams: Streams, groups: Integers, member: Mask, delta: float, rule: StakeRule
+        self, streams: Streams, groups: Integers, places: int, delta: float, rule: StakeRule
     ) -> None:
-        self._streams, self._groups, self._rule = streams, groups, rule
-        inside = np.bincount(groups, member)
-        self._level = math.log(max(float(inside @ (np.bincount(groups) - inside)), 1) / delta)
-        self._places = int(inside.sum())
+        self._streams, self._groups, self._places, self._delta, self._rule = (
+            streams,
+            groups,
+            places,
+            delta,
+            rule,
+        )
         self._by_arm: dict[int, tuple[Duels, Vector, int]] = {}
 
     def advance(self, opponents: Integers, arms: Integers, schedule: Schedule, noise: DuelNoise) -> None:
@@ -190,6 +196,69 @@ class SwapWealth:
 
     def gains(self, inside: Integers, outside: Integers) -> Vector:
         """Bounds on μ[outside] − μ[inside], where a best set has only the former; −inf across groups."""
-        logs, stakes = np.stack([self._by_arm[arm][1][:, outside] for arm in inside.tolist()], axis=1)
-        gains = np.divide(self._level - logs, stakes, out=np.full(logs.shape, np.inf), where=stakes > 0)
-        return np.where(self._groups[inside, None] == self._groups[outside], gains, -np.inf)
+        scores = np.stack([self._by_arm[arm][1][:, outside] for arm in inside.tolist()], axis=1)
+        return np.where(
+            self._groups[inside, None] == self._groups[outside], _gains(scores, self._delta), -np.inf
+        )
+
+
+class FixedDuels:
+    """A best set's duels with every other set, or with each of its swaps, from the first replicate on.
+
+    Each has the share `delta`, spread over stakes that suit a ladder of lengths, and `log` gives a further
+    length and its share. Only the stakes that suit the present length are ever scored.
+    """
+
+    def __init__(
+        self, streams: Streams, groups: Integers | None, delta: float, log: tuple[int, float] | None
+    ) -> None:
+        self._streams, self.groups, self._delta, self._log = streams, groups, delta, log
+
+    def gains(
+        self, listed: Listed, answer: Mask, sets: Integers, lengths: Integers, noise: DuelNoise
+    ) -> Vector:
+        """For each set, a bound on its lead over the answer, if it is a best one."""
+        gains = np.full(len(sets), np.inf)
+        ends = np.minimum(listed.least(lengths, sets), lengths[answer].min(initial=lengths.max()))
+        for end in np.unique(ends[ends > 0]).tolist():
+            gains[ends == end] = self._score(listed.contrast(answer, sets[ends == end]), end, noise)
+        return gains
+
+    def swap_gains(self, inside: Integers, outside: Integers, noise: DuelNoise) -> Vector:
+        """As `SwapWealth.gains`, for any of the open arms."""
+        gains, lengths = np.full((len(inside), len(outside)), -np.inf), self._streams.lengths
+        for row, arm in zip(gains, inside.tolist(), strict=True):
+            partners = self.groups is None or self.groups[outside] == self.groups[arm]
+            ends = np.minimum(lengths[outside], lengths[arm]) * partners
+            for end in np.unique(ends[ends > 0]).tolist():
+                row[ends == end] = self._score(Contrast.of_arms(arm, outside[ends == end]), end, noise)
+        return gains
+
+    def _score(self, contrast: Contrast, end: int, noise: DuelNoise) -> Vector:
+        length, delta = min(LADDER, key=lambda each: abs(math.log(each / end))), self._delta / len(LADDER)
+        if self._log and self._log[0] / 8 <= end <= 8 * self._log[0]:
+            length, delta = self._log
+
+        def stakes(leads: Vector, squared_errors: Vector, variances: Vector) -> Vector:
+            return np.asarray(math.sqrt(-2 * math.log(delta) / length) / np.sqrt(variances))
+
+        count = len(contrast.arms) - 1 if contrast.matrix is None else len(contrast.matrix)
+        duels = Duels(self._streams, count, stakes)
+        return _gains(duels.score(np.arange(count), contrast, 0, np.zeros(end), noise), delta)
+
+
+def swaps_loss(gains: Vector) -> float:
+    """The most that a set loses, given bounds on its swaps, of which a best set makes a matching."""
+    from scipy.optimize import linear_sum_assignment
+
+    if not (gains < np.inf).all():
+        return np.inf
+    gains = gains[:, gains.max(axis=0, initial=0.0) > 0].clip(0)
+    return float(gains[linear_sum_assignment(gains, maximize=True)].sum()) * (1 + relative_error(len(gains)))
+
+
+def _gains(scores: Vector, delta: float) -> Vector:
+    """The g at which a duel's e-value reaches 1/delta."""
+    logs, stakes = scores
+    unbounded = np.full(logs.shape, np.inf)
+    return np.asarray(np.divide(-math.log(delta) - logs, stakes, out=unbounded, where=stakes > 0))

@@ -64,15 +64,18 @@ class Errors:
         self.gap_uncertainty: Vector = np.sqrt(standings.over_challengers(self.uncertainty)) + 1e-150
 
 
-def paced_growth(task: Task, gaps: Vector, errors: Vector, done: int, affordable: float) -> float | None:
+def paced_growth(
+    task: Task, gaps: Vector | None, errors: Vector | None, done: int, affordable: float
+) -> float | None:
     """With `rounds`, the share that each must add for the run to end after about that many."""
     if task.rounds is None or affordable <= 0:
         return None
     # A gap that is still lost in the noise is taken to be at least a tenth of it.
-    needed = min(
-        float(VERDICT * (errors / np.maximum(task.tolerance + gaps, errors / 10)).max()) ** 2, 1 + affordable
-    )
-    return float(min(max(needed, 1.5) ** (1 / max(task.rounds - done, 1)), LONG_RUN ** (1 / task.rounds)) - 1)
+    hardest = 10.0
+    if gaps is not None and errors is not None:
+        hardest = float((errors / np.maximum(task.tolerance + gaps, errors / 10)).max())
+    needed = max(min((VERDICT * hardest) ** 2, 1 + affordable), 1.5)
+    return float(min(needed ** (1 / max(task.rounds - done, 1)), LONG_RUN ** (1 / task.rounds)) - 1)
 
 
 class Allocation:
@@ -153,9 +156,10 @@ class Allocation:
             most = np.minimum(np.ceil(seen[few] * growth.clip(0, MOST_GROWTH)), self.left[few])
             leaders = _WaterLevel(gains[few], slopes[few], most, price[few])
             costs = slopes * price
-            theirs = float(costs[many] @ (gains[many] >= level - NEAR * radii[many])) + 1e-300
-            ratio = min(float(costs[few] @ (gains[few] >= leaders.level(size / 4))) / theirs, 1e9)
-            wanted[few] = leaders.added(size * min(1 / (1 + ratio**BALANCE), MOST_SHARE))
+            theirs = float(costs[many] @ (gains[many] >= level - NEAR * radii[many]))
+            ours = float(costs[few] @ (gains[few] >= leaders.level(size / 4)))
+            share = 1 / (1 + (ours / max(theirs, 1e-9 * ours, 1e-300)) ** BALANCE)
+            wanted[few] = leaders.added(size * min(share, MOST_SHARE))
         wanted[many] = crowd.added(size - float(wanted @ price))
         fits = self._allowance.times(self._standings.widen(wanted))
         if fits < 1 and (cut := np.floor(wanted * fits)).any():
@@ -221,4 +225,6 @@ class _WaterLevel:
         depth = self._top - self.level(cost)
         # Heights that tie take their first sample one after another.
         started = self._starts[: len(self._depths)] < cost
-        return np.asarray(np.clip(np.ceil((depth - self._depths) * self._slopes), started, None).clip(0, self._most))
+        return np.asarray(
+            np.clip(np.ceil((depth - self._depths) * self._slopes), started, None).clip(0, self._most)
+        )

@@ -12,11 +12,12 @@ import numpy as np
 
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
 from cpe_opt.algorithms.race.independent import IndependentRace
-from cpe_opt.algorithms.race.paired import PairedRace
+from cpe_opt.algorithms.race.paired import PairedRace, swap_groups
+from cpe_opt.algorithms.race.standings import Standings
 from cpe_opt.evidence.duels import Streams
-from cpe_opt.evidence.gram import projection
+from cpe_opt.evidence.gram import Projector
 from cpe_opt.noise import ArmNoise, Range
-from cpe_solvers.arrays import OPEN, Integers, Mask, Vector
+from cpe_solvers.arrays import OPEN, Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 
 # A working range is wider than the values by this share of their width at each end, and by up to
@@ -25,19 +26,21 @@ MARGIN, TAIL_MARGIN = 0.1, 2.0
 # The answer rests on enough values of each of its arms to show, with chance 1 − delta, any kind of value
 # that is this common; and on more, up to so many times, where the values' kurtosis points to rarer ones.
 COMMON, LEAST_VALUES, PER_KURTOSIS, MOST_TIMES = 0.015, 150, 2.0, 5
-FIRST_VALUES = 5  # of each arm, before there is a range
-SHORT = 20  # fewer replicates than this do not show how far arms differ within one
+# Any arm's worth may lie in a rare value. So before the first bet the arms share twice as many values as
+# an answer's arm needs, and none gets fewer than this.
+FEWEST_VALUES = 20
+SIDES = np.array([-1.0, 1.0])
 
 
-def widened(values: Vector) -> tuple[float, float]:
-    """The working range for these values. It is never empty."""
-    low, high, centre = float(values.min()), float(values.max()), float(values.mean())
-    if low == high:
-        return low - (abs(low) or 1.0) / 2, high + (abs(high) or 1.0) / 2
-    width = high - low
-    squares = float(np.square((values - centre) / width).sum())
-    below, above = (MARGIN + TAIL_MARGIN * ((end - centre) / width) ** 2 / squares for end in (low, high))
-    return low - below * width, high + above * width
+def widened(values: Vector, ends: Vector | None = None) -> Vector:
+    """The working range for these values, around their own `ends` unless others are given. It is never empty."""
+    extremes = np.array([values.min(), values.max()])
+    ends = extremes if ends is None else ends
+    if not (width := extremes[1] - extremes[0]):
+        return ends + SIDES * (abs(extremes[0]) or 1.0) / 2
+    centre = values.mean()
+    shares = np.square((extremes - centre) / width) / np.square((values - centre) / width).sum()
+    return np.asarray(ends + SIDES * (MARGIN + TAIL_MARGIN * shares) * (ends[1] - ends[0]))
 
 
 def kurtosis(deviations: Vector) -> float:
@@ -55,27 +58,30 @@ class EmpiricalRace(Algorithm):
         if task.delta is None:
             raise Error("algorithm 'race' needs delta; for a budget alone use 'challenger'")
         self._noise, self._log_risk = noise, -math.log(task.delta)
+        self._least = math.ceil(max(self._log_risk / COMMON, LEAST_VALUES))
         self._streams = Streams(len(task.sets.arms))
         self._race: IndependentRace | PairedRace | None = None
         self._read = np.zeros(len(task.sets.arms), np.int64)  # by the inner race
-        self._ends = (0.0, 0.0)  # the working range of the values themselves
-        self._kurtosis = 0.0
+        self._ends = np.zeros(2)  # the working range of the values themselves
+        self._project = Projector(task.sets)
         self._absorbed = False  # the inner race has a round to judge
         # Paired: the narrowest range that the inner race has used, and each stretch of replicates' own.
-        self._narrowest = (-math.inf, math.inf)
-        self._stretches: list[tuple[int, Mask, float, float]] = []
+        self._narrowest = SIDES * np.inf
+        self._stretches: list[tuple[int, Mask, Vector]] = []
 
     def plan(self) -> Plan | None:
         lengths, race = self._streams.lengths, self._race
         if race is None:
-            return self._top_up(np.full(len(lengths), FIRST_VALUES))
+            contested = Standings(self.oracle, np.zeros(len(lengths)), self.fixed).fixed == OPEN
+            first = np.clip(2 * self._least // max(contested.sum() - 2, 1), FEWEST_VALUES, self._least)
+            return self._top_up(first * (contested | ~contested.any()))
         done = (
             race.finding
             and race.finding.max_loss is not None
             and race.finding.max_loss <= self.task.tolerance
         )
         if done or (plan := race.plan()) is None:
-            return self._top_up(self._wanted(race.finding.best, witnesses=True)) if race.finding else None
+            return self._confirm(race.finding.best) if race.finding else None
         fresh = self._read[plan.arms] + plan.counts - lengths[plan.arms]
         notes = {**plan.notes, "inner": np.stack([plan.arms, plan.counts])}
         return Plan(plan.arms[fresh > 0], fresh[fresh > 0], notes)
@@ -94,8 +100,7 @@ class EmpiricalRace(Algorithm):
         if self._race is not None and "inner" in plan.notes:
             arms, counts = plan.notes["inner"]
             if "range" in plan.notes:
-                low, high = plan.notes["range"].tolist()
-                self._narrowest = max(self._narrowest[0], low), min(self._narrowest[1], high)
+                self._narrowest = _narrower(self._narrowest, plan.notes["range"])
             self._race.absorb(
                 Plan(arms, counts, plan.notes), self._streams.read(arms, self._read[arms], counts)
             )
@@ -106,9 +111,9 @@ class EmpiricalRace(Algorithm):
         race = self._race
         finding = None if race is None else race.judge() if self._absorbed else race.finding
         if finding is None:
-            found = self.oracle.search(self.estimates(), np.full(len(self.fixed), OPEN, np.int8))
+            found = self.oracle.search(self.estimates(), whole_face(len(self.fixed)))
             assert found is not None
-            return Finding(found.chosen, np.full(len(self.fixed), OPEN, np.int8), np.inf)
+            return Finding(found.chosen, whole_face(len(self.fixed)), np.inf)
         notes = {**finding.notes, "inner_loss": np.array([finding.max_loss])}
         return replace(
             finding, max_loss=finding.max_loss if self._rests_on_enough(finding.best) else np.inf, notes=notes
@@ -137,14 +142,14 @@ class EmpiricalRace(Algorithm):
         return Range(*(np.full(len(self.fixed), end) for end in ends))
 
     def working_spread(self) -> float | None:
-        spread = self._narrowest[1] - self._narrowest[0]
+        spread = float(np.ptp(self._narrowest))
         return spread if math.isfinite(spread) else None
 
     def _all_values(self) -> Vector:
         return self._streams.read(np.arange(len(self.fixed)), 0, self._streams.lengths)
 
     def _start_again(self) -> None:
-        self._ends, self._narrowest = widened(self._all_values()), (-math.inf, math.inf)
+        self._ends, self._narrowest = widened(self._all_values()), SIDES * np.inf
         self._read[:] = 0
         if self.task.paired:
             self._race = PairedRace(self.task, self._noise, self._paired_range)
@@ -155,75 +160,74 @@ class EmpiricalRace(Algorithm):
 
     def _revokes(self, plan: Plan, values: Vector, before: Integers) -> bool:
         """Whether a fresh value is beyond a range that the inner race has relied on, or is about to."""
-        if not self.task.paired:
-            return bool(values.min() < self._ends[0] or values.max() > self._ends[1])
-        lengths = self._streams.lengths
-        start, end = int(before[plan.arms].min()), int(lengths[plan.arms].min())
-        arms = np.flatnonzero(plan.notes["arms"]) if "arms" in plan.notes else plan.arms
-        low, high = self._narrowest
-        if "range" in plan.notes:
-            low, high = max(low, plan.notes["range"][0]), min(high, plan.notes["range"][1])
-        arms = arms[lengths[arms] >= end]
-        residuals = self._residuals(arms, start, end)
-        if "inner" not in plan.notes and not self.task.sets.is_matroid:
-            # An answer's own arms may leave no residual, so here a value counts by how far it is out of line.
-            beyond = values - values.clip(*self._ends)
-            residuals = np.append(residuals, beyond)
-        least, most = float(residuals.min()), float(residuals.max())
-        self._stretches.append((end, np.isin(np.arange(len(lengths)), arms), least, most))
-        return least < low or most > high
+        ends, relied_on = np.array([values.min(), values.max()]), self._ends
+        if self.task.paired:
+            lengths = self._streams.lengths
+            start, end = int(before[plan.arms].min()), int(lengths[plan.arms].min())
+            # Without an inner round, an answer is being confirmed, and any arm will do to compare it with.
+            among = plan.notes.get("arms", True) & (lengths >= end)
+            ends = self._residuals(np.flatnonzero(among), start, end)[1]
+            if "inner" not in plan.notes and not self.task.sets.is_matroid:
+                # Its own arms may leave no residual, so a value also counts by how far it is out of line.
+                beyond = np.append(ends, values - values.clip(*self._ends))
+                ends = np.array([beyond.min(), beyond.max()])
+            self._stretches.append((end, among, ends))
+            relied_on = _narrower(self._narrowest, plan.notes.get("range", self._narrowest))
+        return bool((SIDES * ends > SIDES * relied_on).any())
 
-    def _residuals(self, arms: Integers, start: int, end: int) -> Vector:
-        """The values of these arms and replicates, less what cancels between sets."""
-        values, sets = self._streams.block(arms, start, end), self.task.sets
-        groups = sets.quota_groups()
-        if groups is not None and not np.ptp(groups[arms]):
-            residuals: Vector = values - values.mean(axis=0)
-            return residuals
-        return projection(sets, arms)(values.T).T
+    def _residuals(self, arms: Integers, start: int, end: int) -> tuple[Vector, Vector]:
+        """The values of these arms and replicates less what cancels between sets, and a range for that."""
+        values, groups = self._streams.block(arms, start, end), self.task.sets.quota_groups()
+        if groups is not None and not np.ptp(groups[arms]) and swap_groups(self.task.sets) is not None:
+            # Only differences within a replicate are bet on, so the widest of those is all that matters.
+            return values - values.mean(axis=0), SIDES * np.ptp(values, axis=0).max() / 2
+        residuals = self._project(arms, values.T).T
+        return residuals, np.array([residuals.min(), residuals.max()])
 
-    def _paired_range(self, arms: Integers) -> Range:
+    def _paired_range(self, arms: Integers) -> Vector:
         """For the next round on these arms, from all values that there are, read by the inner race or not."""
         count = int(self._streams.lengths[arms].min())
-        residuals, values = self._residuals(arms, 0, count), self._streams.block(arms, 0, count)
-        measured = np.isin(np.arange(len(self.fixed)), arms)
-        later = [ends for end, among, *ends in self._stretches if end > count and (among & measured).any()]
-        low, high = widened(np.append(residuals, later))
+        (residuals, ends), values = self._residuals(arms, 0, count), self._streams.block(arms, 0, count)
+        later = [each for end, among, each in self._stretches if end > count and among[arms].any()]
+        ends = widened(np.append(residuals, later), SIDES * (SIDES * [ends, *later]).max(axis=0))
         # Arms that have mostly agreed may yet differ by as much as values do.
         agreeing = np.ptp(residuals, axis=0) <= 1e-9 * np.abs(values).max()
-        if count < SHORT or agreeing.mean() > 0.5:
-            least, most = widened(values if np.ptp(values) else self._all_values())
-            low, high = min(low, (least - most) / 2), max(high, (most - least) / 2)
-        return Range(np.full(1, low), np.full(1, high))
+        if count < FEWEST_VALUES or agreeing.mean() > 0.5:
+            width = np.ptp(widened(values if np.ptp(values) else self._all_values()))
+            ends = SIDES * np.maximum(SIDES * ends, width / 2) if residuals.any() else SIDES * width / 2
+        return ends
 
-    def _wanted(self, chosen: Mask, witnesses: bool = False) -> Integers:
-        """How many values of each arm an answer needs; with those of a rival, to compare them with."""
-        lengths, sets = self._streams.lengths, self.task.sets
-        least = max(self._log_risk / COMMON, LEAST_VALUES)
-        needed = chosen.copy()
-        if witnesses and sets.is_matroid:
-            rival = self.oracle.search(np.where(chosen, -1.0, lengths), np.full(len(lengths), OPEN, np.int8))
-            needed |= rival is not None and rival.chosen
-        count = math.ceil(min(max(least, PER_KURTOSIS * self._log_risk * self._tail()), MOST_TIMES * least))
-        wanted = np.where(needed, count, 0)
+    def _wanted(self, chosen: Mask) -> Integers:
+        """How many values of each arm an answer needs: of those of its own that were in doubt."""
+        lengths = self._streams.lengths
+        count = self._least
+        if (lengths[chosen & (lengths > 0)] >= count).all():
+            tail = kurtosis(self._all_values() - self.tally.means.repeat(lengths))
+            count = math.ceil(np.clip(PER_KURTOSIS * self._log_risk * tail, count, MOST_TIMES * count))
+        wanted = count * (chosen & (lengths > 0))
         return wanted if self.task.pool_sizes is None else np.minimum(wanted, self.task.pool_sizes)
 
-    def _tail(self) -> float:
-        """The kurtosis of all arms' values, each about its own mean."""
-        lengths = self._streams.lengths
-        deviations = self._all_values() - self.tally.means.repeat(lengths)
-        return kurtosis(deviations)
-
     def _rests_on_enough(self, chosen: Mask) -> bool:
-        least = min(
-            max(self._log_risk / COMMON, LEAST_VALUES),
-            math.inf if self.task.pool_sizes is None else self.task.pool_sizes.min(),
-        )
-        lengths = self._streams.lengths
-        return bool((lengths[chosen] >= least).all() and (lengths >= self._wanted(chosen)).all())
+        return bool((self._streams.lengths >= self._wanted(chosen)).all())
+
+    def _confirm(self, chosen: Mask) -> Plan | None:
+        """Measure the answer's arms further; in a matroid with a rival's, to have something to compare."""
+        wanted, lengths = self._wanted(chosen), self._streams.lengths
+        if (lengths >= wanted).all():
+            return None
+        if self.task.sets.is_matroid:
+            rival = self.oracle.search(np.where(chosen, -1.0, lengths), whole_face(len(lengths)))
+            wanted = np.maximum(wanted, wanted.max() * (rival is not None and rival.chosen & (lengths > 0)))
+        return self._top_up(wanted)
 
     def _top_up(self, wanted: Integers) -> Plan | None:
-        task = self.task
+        task, lengths = self.task, self._streams.lengths
         supply = task.pool_sizes if task.supply is None else task.supply
-        counts = (wanted if supply is None else np.minimum(wanted, supply)) - self._streams.lengths
+        if task.logged is not None and (np.minimum(wanted, task.logged) > lengths).any():
+            supply = task.logged
+        counts = (wanted if supply is None else np.minimum(wanted, supply)) - lengths
         return Plan(np.flatnonzero(counts > 0), counts[counts > 0]) if (counts > 0).any() else None
+
+
+def _narrower(first: Vector, second: Vector) -> Vector:
+    return np.asarray(SIDES * np.minimum(SIDES * first, SIDES * second))

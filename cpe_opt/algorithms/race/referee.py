@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from cpe_opt.algorithms.base import Algorithm, Finding, Task
 from cpe_opt.algorithms.race.views import Rival, View
 from cpe_opt.evidence.wealth import Bound
-from cpe_solvers.arrays import OPEN, Face, Mask, Vector
+from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.listing import on_face
 from cpe_solvers.rounding import relative_error
@@ -102,15 +103,17 @@ class Referee(Algorithm):
             if loss.proven < least:
                 best, least = view.answer, loss.proven
         notes = {"too_hard": np.ones(1, dtype=bool)} if too_hard and least > tolerance else {}
-        return self._or_earlier(Finding(best, fixed, least, notes=notes))
+        return self._or_better(Finding(best, fixed, least, notes=notes), self.finding)
 
-    def _or_earlier(self, finding: Finding) -> Finding:
-        """A lower bound from an earlier round stands while its set is on the face."""
-        earlier = self.finding
-        if earlier is None or earlier.max_loss is None or finding.max_loss is None:
+    @staticmethod
+    def _or_better(finding: Finding, other: Finding | None) -> Finding:
+        """The finding, with the other's answer if that has a lower bound and is still on the face."""
+        if not (finding.fixed == OPEN).any():
+            return replace(finding, best=finding.fixed == IN, max_loss=0.0)
+        if other is None or other.max_loss is None or finding.max_loss is None:
             return finding
-        if earlier.max_loss < finding.max_loss and on_face(earlier.best, finding.fixed):
-            return Finding(earlier.best, finding.fixed, earlier.max_loss, notes=finding.notes)
+        if other.max_loss < finding.max_loss and on_face(other.best, finding.fixed):
+            return replace(finding, best=other.best, max_loss=other.max_loss)
         return finding
 
     def _exact_finding(self, means: Vector, fixed: Face) -> Finding:

@@ -18,24 +18,24 @@ from cpe_solvers.oracle import Oracle
 # Each wealth mixes stakes that suit these gaps per arm, in standard deviations.
 GAPS = 2.0 ** np.array([2, 1, 0, -1, -2, -3, -4, -5, -6.5, -8.5, -11.5])
 # What the mixtures expect: the gap for a bound on one arm from below and from above, and that between sets.
-ARM_GAP, SET_GAP, ARM_SPREAD = 0.25, 0.1, 0.8
-SPREAD, NARROW_SPREAD = 1.6, 1.2  # in octaves
+ARM_GAP, SET_GAP, ARM_SPREAD = 0.25, 0.08, 0.8
+SPREAD, NARROW_SPREAD = 1.6, 0.8  # in octaves
 LOWER_ODDS, UPPER_ODDS = 0.2, 10.0
 FLOOR_LOW, FLOOR_HIGH, FLOOR_SET = 0.15, 0.5, 1.0
 MOST_PLACES = 10
 # The share of the delta that is left for an opponent that is surely right.
-OPPONENT_SHARE = 0.85
+OPPONENT_SHARE = 0.95
 # The leader becomes an opponent once it is this likely to be the answer.
-WORTH_BACKING = 0.25
+WORTH_BACKING = 0.35
 # How much the samples must grow before another account opens, and before one opens on the same opponent.
 PAUSE, RENEWAL = 1.2, 8.0
 MOST_ACCOUNTS = 4
-MOVE = 0.5
-BOLD = 1.0
+MOVE = 0.7
+BOLD = 0.5
 SEARCH_SHARE, ARM_SHARE, NEIGHBOUR_SHARE, DECAY = 0.9, 0.02, 0.1, 1.5
 LEAST_SHARE = 1e-3
 MANY, PER_PLACE, STILL_FAR = 16, 8, 0.6
-CAP = 0.7
+CAP = 0.75
 CROWDING = 3.0
 # Φ(z) is close to the logistic function of this multiple of z.
 LOGISTIC = 1.7
@@ -92,7 +92,9 @@ def arm_terms(task: Task) -> Vector:
 
 def arm_priors(most_arms: Vector) -> Vector:
     """The side with few arms measures each of them more, and so shows the smaller part of a gap."""
-    return np.stack([log_prior(ARM_GAP * (most_arms.min() / arms) ** (1 / 3), ARM_SPREAD) for arms in most_arms])
+    return np.stack(
+        [log_prior(ARM_GAP * (most_arms.min() / arms) ** (1 / 3), ARM_SPREAD) for arms in most_arms]
+    )
 
 
 def floors(task: Task, open_arms: int) -> Vector:
