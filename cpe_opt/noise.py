@@ -101,6 +101,8 @@ class ArmNoise:
 
     def plus(self, amounts: Vector) -> ArmNoise:
         """The model of the values with a known amount added for each arm."""
+        if self.sigma is not None and ((self.sigma > 0) & (np.spacing(np.abs(amounts)) > self.sigma / 1e3)).any():
+            raise Error("a known amount is so large that it would round the values away; take off what all share")
         means, values = (r and Range(r.low + amounts, r.high + amounts) for r in (self.means, self.values))
         return replace(self, means=means, values=values)
 

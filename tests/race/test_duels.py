@@ -163,7 +163,7 @@ def test_the_swaps_of_a_best_set_share_delta():
     values, groups = np.random.default_rng(0).random((7, 30)), np.array([0, 0, 0, 0, 1, 1, 1])
     member, schedule = np.array([1, 1, 0, 0, 1, 0, 0], dtype=bool), Schedule()
     noise, rule = DuelNoise(Range(np.zeros(7), np.ones(7))), RULES["timid"]
-    swaps = SwapWealth(streams_of(values), groups, member, 0.1, rule)
+    swaps = SwapWealth(streams_of(values), groups, int(member.sum()), 0.1 / (2 * 2 + 1 * 2), rule)
     schedule.extend(30, 0.0, member[None])
     inside, outside = np.flatnonzero(member), np.flatnonzero(~member)
     swaps.advance(inside, np.arange(7), schedule, noise)

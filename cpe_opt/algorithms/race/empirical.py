@@ -33,11 +33,11 @@ SIDES = np.array([-1.0, 1.0])
 
 
 def widened(values: Vector, ends: Vector | None = None) -> Vector:
-    """The working range for these values, around their own `ends` unless others are given. It is never empty."""
+    """The working range for these values, around their extremes or the given `ends`. It is never empty."""
     extremes = np.array([values.min(), values.max()])
     ends = extremes if ends is None else ends
     if not (width := extremes[1] - extremes[0]):
-        return ends + SIDES * (abs(extremes[0]) or 1.0) / 2
+        return np.asarray(ends + SIDES * (abs(extremes[0]) or 1.0) / 2)
     centre = values.mean()
     shares = np.square((extremes - centre) / width) / np.square((values - centre) / width).sum()
     return np.asarray(ends + SIDES * (MARGIN + TAIL_MARGIN * shares) * (ends[1] - ends[0]))

@@ -46,6 +46,7 @@ class IndependentRace(Referee):
     def __init__(self, task: Task, noise: ArmNoise) -> None:
         super().__init__(task)
         self.scores = scores_for(noise, self.tally, task.pool_sizes, VARIANCE_SHARE * self.delta)
+        self._sigma = noise.sigma
         self._unknown_variance = isinstance(self.scores, NormalScores)
         self.delta_left = self.delta * (1 - VARIANCE_SHARE * self._unknown_variance)
         # The arms that one step between sets changes, where each step can be judged on its own.
@@ -192,7 +193,7 @@ class IndependentRace(Referee):
             self.delta_left -= delta
 
     def _searching(self, fixed: Face) -> bool:
-        return not (self.neighbours or self.seats) and stakes.is_a_search(self.task, fixed)
+        return not (self.neighbours or self.seats) and stakes.is_a_search(self.task, self._sigma, fixed)
 
     def _hopes(self, standings: Standings) -> tuple[Vector, Vector] | None:
         """In a search, what each arm's best swap may gain, and the radius of the arm's bound."""

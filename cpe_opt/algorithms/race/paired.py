@@ -41,7 +41,7 @@ from cpe_solvers.version_space import Constraint
 FIRST_LISTED, LATER_LISTED, LISTED_CELLS = 5000, 500, 2**22
 MOST_SWAPS = 2_000_000
 # Shares of delta: to prune a family too large to list, or for a named solver to prune a listed one.
-PRUNING_SHARE, SOLVER_SHARE = 0.6, 0.1
+PRUNING_SHARE, SOLVER_SHARE = 0.75, 0.1
 # For duels with fixed opponents, which bound the loss of a run that ends early or with a log.
 FIXED_SHARE, LOG_SHARE = 0.02, 0.35
 

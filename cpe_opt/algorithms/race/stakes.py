@@ -22,7 +22,7 @@ ARM_GAP, SET_GAP, ARM_SPREAD = 0.25, 0.08, 0.8
 SPREAD, NARROW_SPREAD = 1.6, 0.8  # in octaves
 LOWER_ODDS, UPPER_ODDS = 0.2, 10.0
 FLOOR_LOW, FLOOR_HIGH, FLOOR_SET = 0.15, 0.5, 1.0
-MOST_PLACES = 10
+MOST_PLACES, WIDE = 10, 0.5
 # The share of the delta that is left for an opponent that is surely right.
 OPPONENT_SHARE = 0.95
 # The leader becomes an opponent once it is this likely to be the answer.
@@ -48,17 +48,21 @@ def log_prior(gap: float, spread: float = SPREAD) -> Vector:
     return np.asarray(np.log(weights / weights.sum()))
 
 
-def is_a_search(task: Task, fixed: Face) -> bool:
-    """Whether few places go to one crowd of many open arms, in rounds that may be as small as they like."""
+def is_a_search(task: Task, sigma: Vector | None, fixed: Face) -> bool:
+    """Whether few places go to many open arms, so that ruling those out is likely to be most of the work."""
     sets, is_open = task.sets, fixed == OPEN
     if not sets.is_matroid or task.rounds is not None or task.logged is not None:
         return False
     arms, places = int(is_open.sum()), (sets.common_size() or 0) - int((fixed == IN).sum())
-    few, groups = min(places, arms - places), sets.quota_groups()
+    few, groups = max(min(places, arms - places), 1), sets.quota_groups()
     one_crowd = arms > 0 and groups is not None and not np.ptp(groups[is_open])
-    # Where the losses of several swaps add up within a tolerance, bets between sets are hard to beat.
-    plain = one_crowd and (few == 1 or not task.tolerance)
-    return arms >= max(MANY, few * (PER_PLACE if plain else PER_PLACE**2)) and (plain or few <= MOST_PLACES)
+    if arms < max(MANY, few * (PER_PLACE if one_crowd else PER_PLACE**2)):
+        return False
+    if not task.tolerance:
+        return True
+    # A fine tolerance makes the last rivals dearer than all the rest, and many swaps must share a wide one.
+    wide = sigma is None or arms / few * (task.tolerance / few) ** 2 >= WIDE * float(np.mean(sigma**2))
+    return wide and few <= MOST_PLACES
 
 
 def search_is_over(standings: Standings, errors: Errors, tolerance: float) -> bool:
@@ -105,8 +109,11 @@ def floors(task: Task, open_arms: int) -> Vector:
 
 def arm_stakes(scores: Scores, arms: Integers, floors: Vector) -> Vector:
     """The stake on each value, by side, gap and arm. `floors` is added to the gaps of each side."""
-    reach = scores.reach(arms)
-    variance = scores.variance(arms) + UNSEEN_EXTREME * reach**2 / np.maximum(scores.tally.counts[arms], 1)
+    reach, counts = scores.reach(arms), np.maximum(scores.tally.counts[arms], 1)
+    # These stakes are never renewed, so a first value near one end must not make them huge.
+    variance = scores.variance(arms) + UNSEEN_EXTREME * (
+        reach**2 / counts + (reach.sum(axis=0) / counts) ** 2
+    )
     gaps = GAPS[:, None] * np.sqrt(variance)[:, None] + floors[:, None, None]
     limits = variance[:, None] + gaps * reach[:, None]
     stakes: Vector = np.divide(gaps, limits, out=np.zeros_like(gaps), where=limits > 0)
