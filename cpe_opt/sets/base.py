@@ -223,7 +223,7 @@ class Limited(SearchedSet):
 
         if not isinstance(parent, DecisionSet):
             raise Error(f"only a decision set can be limited, not a {type(parent).__name__}")
-        self.arms, self.amounts, self.has_known = parent.arms, parent.amounts, parent.has_known
+        self.arms, self._plus_amounts, self.has_known = parent.arms, parent.amounts, parent.has_known
         self.parent = parent = parent if parent.amounts is None else parent._with_amounts(None)
         self.weights = _read_weights(weights, parent)
         self.at_most = read_decimal(at_most, "at_most")
