@@ -166,7 +166,7 @@ def test_paused_arms_catch_up_when_the_tolerance_is_lowered(family, paired):
 def test_stored_plans_and_findings_rebuild_the_same_run_without_the_oracle(family, model, paired):
     problem = Problem(family, model, paired, tolerance=0.1)
     if model == "empirical":
-        problem.table[:, 30] = np.linspace(-1, 2, len(problem.table))  # revokes the working range
+        problem.table[:, 210] = np.linspace(-1, 2, len(problem.table))  # revokes the working range
     facts = list(problem.rounds())
     for cut in np.linspace(1, len(facts) - 1, 4, dtype=int):
         replayed = problem.start()
@@ -184,7 +184,6 @@ def test_stored_plans_and_findings_rebuild_the_same_run_without_the_oracle(famil
 
 
 @pytest.mark.parametrize("model", MODELS[:2])
-@pytest.mark.xfail(reason="a known fault")
 def test_a_constant_arm_may_have_missing_cells(model):
     problem = Problem("one of five", model, paired=True, constant=[4], tolerance=0.01)
     problem.table[4, 0] = np.nan
@@ -193,7 +192,6 @@ def test_a_constant_arm_may_have_missing_cells(model):
 
 
 @pytest.mark.parametrize("family", ["a tree with a bridge", "a grid"])
-@pytest.mark.xfail(reason="a known fault")
 def test_a_named_solver_breaks_no_bound_of_a_paired_run(family):
     problem = Problem(family, "bounded", paired=True, tolerance=0.2)
     problem.race.task.solver = resolve_solver("screen")
@@ -201,10 +199,18 @@ def test_a_named_solver_breaks_no_bound_of_a_paired_run(family):
 
 
 @pytest.mark.parametrize("family", ["too many to list", "a hasty oracle"])
-@pytest.mark.xfail(reason="a known fault")
 def test_a_pruned_run_goes_on_to_ever_lower_tolerances(family):
     for seed in range(3):
         problem = Problem(family, "pool", True, seed)
         for tolerance in 1.0, 0.5, 0.25, 0.1, 0.05, 0.001:
             problem.race.task.tolerance = tolerance
             assert problem.check_every_round() or family == "a hasty oracle"
+
+
+@both_ways
+@pytest.mark.parametrize("family", ["one of five", "too many to list", "paths"])
+def test_the_bounds_hold_at_the_end_of_a_log(family, paired):
+    problem = Problem(family, "bounded", paired)
+    problem.race.task.logged = problem.race.task.supply = np.full(len(problem.table), 60)
+    problem.check_every_round()
+    assert problem.race.finding.max_loss < problem.sets.sum(axis=1).max()

@@ -44,14 +44,13 @@ def test_rare_spikes_of_either_sign_are_not_overlooked(levels, spike, paired):
     ],
     ids=["subsets", "paths", "one of five"],
 )
-@pytest.mark.xfail(reason="a known fault")
 def test_an_arm_is_not_dismissed_before_its_spikes_can_show(sets, levels, paired):
     assert wrong_runs(sets, levels, 32, cpe.Empirical(), paired) <= 2
 
 
 def test_a_value_beyond_the_working_range_reopens_settled_arms(paired):
-    table = np.random.default_rng(0).uniform(0, 0.4, (3, 3000)) + np.array([[0.0], [0.98], [1.0]])
-    table[2, 120::40] = -60
+    table = np.random.default_rng(0).uniform(0, 0.4, (3, 2000)) + np.array([[0.0], [0.995], [1.0]])
+    table[2, 500::40] = -60
     race, found = findings(cpe.TopK(range(3), 1), table, cpe.Empirical(), paired, tolerance=0.0)
     is_open = np.array([finding.fixed[0] == OPEN for finding in found])
     assert (is_open[1:] & ~is_open[:-1]).any()

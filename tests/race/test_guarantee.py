@@ -1,11 +1,14 @@
 """How often whole runs are wrong where that is likeliest: on exact ties, and just beyond the tolerance."""
 
 from itertools import accumulate, combinations
+from math import comb
 
 import numpy as np
 import pytest
 
 import cpe_opt as cpe
+from cpe_opt.algorithms.race import paired
+from cpe_opt.algorithms.race.referee import VARIANCE_SHARE
 from cpe_solvers.arrays import whole_face
 from cpe_solvers.listing import on_face
 from tests.race.driver import rounds, start
@@ -115,19 +118,43 @@ def test_those_checks_fail_with_a_large_delta(errors, case):
     assert any(count > ALLOWED for count in accumulate(errors(case, 0.5)))
 
 
-@pytest.mark.parametrize("noise", [cpe.SubGaussian(0.01), cpe.Normal()])
-def test_the_bets_never_use_up_delta_even_in_an_endless_tie(noise):
-    race, rng, shares = start(cpe.TopK(range(3), 1), noise), np.random.default_rng(0), []
-    while race.tally.counts.sum() < 10**6:
-        plan = race.plan()
-        # Each round's means are so close that the leader keeps changing, and the run never ends.
-        values = [
-            0.01 * (-1.0) ** np.arange(count) * (np.arange(count) < count // 2 * 2) for count in plan.counts
-        ]
-        race.absorb(plan, np.concatenate(values) + rng.normal(0, 1e-4, plan.counts.sum()))
+@pytest.mark.parametrize("noise", [cpe.SubGaussian(1), cpe.Normal()])
+def test_the_bets_never_use_up_delta_however_often_the_leader_changes(noise):
+    race, shares = start(cpe.TopK(range(3), 1), noise, DELTA, min_round=100), []
+    while (seen := race.tally.counts).sum() < 300_000:
+        plan, values = race.plan(), []
+        for arm, count in zip(plan.arms, plan.counts, strict=True):
+            # The arms take turns to be three standard errors ahead, which tempts but settles nothing.
+            total = 3 * np.sqrt(seen[arm] + count) * (arm == race.round // 4 % 3)
+            spread = np.resize([1.0, -1.0], count)
+            values.append(spread - spread.mean() + (total - seen[arm] * race.tally.means[arm]) / count)
+        race.absorb(plan, np.concatenate(values))
         race.adopt(race.judge())
-        shares += [
-            plan.notes[name][0] for name in ("arm_terms", "neighbours", "opened") if name in plan.notes
-        ]
+        shares += [plan.notes[key][0] for key in ("arm_terms", "neighbours", "opened") if key in plan.notes]
     assert len(shares) > 4
-    assert sum(shares) <= 0.05 * (0.8 if isinstance(noise, cpe.Normal) else 1)
+    assert sum(shares) <= DELTA * (1 - VARIANCE_SHARE * isinstance(noise, cpe.Normal))
+
+
+@pytest.mark.parametrize("logged", [False, True])
+@pytest.mark.parametrize(("count", "places"), [(5, 1), (5, 2), (16, 7)])
+def test_a_paired_run_hands_out_no_more_than_delta(count, places, logged, monkeypatch):
+    """A best set has a wealth in the lanes, and a duel with each other set or each of its swaps."""
+    swaps, spent = places * (count - places), []
+
+    def count_share(kind, share):
+        def spy(*given):
+            spent.append(share(*given))
+            return kind(*given)
+
+        monkeypatch.setattr(paired, kind.__name__, spy)
+
+    def fixed_share(streams, groups, delta, log):
+        return (delta + (log[1] if log else 0)) * (comb(count, places) - 1 if groups is None else swaps)
+
+    count_share(paired.FixedDuels, fixed_share)
+    count_share(paired.SwapWealth, lambda streams, groups, places, delta, rule: delta * swaps)
+    count_share(paired.ListedWealth, lambda listed, streams, lanes, delta, rule: delta)
+    lengths = np.full(count, 30) if logged else None
+    race = start(cpe.TopK(range(count), places), cpe.SubGaussian(1), DELTA, paired=True, logged=lengths)
+    list(rounds(race, lambda arms, _: 1.0 * arms, 10_000))
+    assert sum(spent) == pytest.approx(DELTA)
