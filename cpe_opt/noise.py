@@ -101,15 +101,28 @@ class ArmNoise:
 
     def plus(self, amounts: Vector) -> ArmNoise:
         """The model of the values with a known amount added for each arm."""
-        if self.sigma is not None and ((self.sigma > 0) & (np.spacing(np.abs(amounts)) > self.sigma / 1e3)).any():
-            raise Error("a known amount is so large that it would round the values away; take off what all share")
+        if (
+            self.sigma is not None
+            and ((self.sigma > 0) & (np.spacing(np.abs(amounts)) > self.sigma / 1e3)).any()
+        ):
+            raise Error(
+                "a known amount is so large that it would round the values away; take off what all share"
+            )
         means, values = (r and Range(r.low + amounts, r.high + amounts) for r in (self.means, self.values))
         return replace(self, means=means, values=values)
 
 
 @dataclass(frozen=True)
 class Bounded:
-    """Every value lies in [low, high]. Runs adapt to the spread that the values really have."""
+    """Every value lies in [low, high]. Runs adapt to the spread that the values really have.
+
+    >>> import cpe_opt as cpe
+    >>> noise = cpe.Bounded(0, {"near": 50, "far": 400})  # each number may be given for each arm
+    >>> ms = lambda trial: trial.rng.uniform(0, noise.high[trial.arm])
+    >>> sets = cpe.TopK(["near", "far"], 1)
+    >>> cpe.explore(sets, ms, goal="min", noise=noise, delta=0.05, tolerance=1, seed=0).best
+    ('near',)
+    """
 
     low: PerArm
     high: PerArm
@@ -156,7 +169,16 @@ class Normal:
 
 @dataclass(frozen=True)
 class Empirical:
-    """No range is stated: values far outside those seen are taken to be too rare to matter."""
+    """No range is stated: values far outside those seen are taken to be too rare to matter.
+
+    >>> import cpe_opt as cpe
+    >>> wait = lambda trial: trial.rng.exponential(trial.arm)
+    >>> result = cpe.explore(
+    ...     cpe.TopK([1, 3], 1), wait, goal="min", noise=cpe.Empirical(), delta=0.05, tolerance=0.1, seed=0
+    ... )
+    >>> result.best, "rests on a learnt range" in result.verdict
+    ((1,), True)
+    """
 
     def for_arms(self, arms: Sequence[Hashable]) -> ArmNoise:
         return ArmNoise(None, empirical=True)

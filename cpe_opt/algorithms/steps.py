@@ -40,7 +40,10 @@ class Published(Algorithm):
         for what, given in unsupported.items():
             if given:
                 raise Error(f"algorithm {self.name!r} cannot work with {what}; use {default!r}")
-        self.oracle = Oracle(task.sets.thorough())
+        # A quick view only steers. Other families keep their usual search: on a graph with cycles, the
+        # thorough one would solve a MIP for each wide region, where any proven bound serves.
+        if task.sets.quick() is not task.sets:
+            self.oracle = Oracle(task.sets.thorough())
 
 
 class Phased(Published):

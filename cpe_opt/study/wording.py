@@ -87,6 +87,7 @@ def _caveats(account: Account, answer: Answer) -> Iterator[str]:
     if answer.working_range is not None and answer.max_loss is not None and math.isfinite(answer.max_loss):
         yield _learnt_range(account, answer, answer.working_range)
         yield _rare_values(account, answer, answer.max_loss)
+        yield _dismissed_early(answer)
     if _never_varied(answer):
         yield "No arm ever varied: if the values come from a cache, they are copies, and prove nothing."
     if account.restated:
@@ -148,6 +149,18 @@ def _rare_values(account: Account, answer: Answer, max_loss: float) -> str:
                 f"{_roughly(distances[arm])} {'above' if side > 0 else 'below'} its mean"
             )
     return f"It would be overturned if {', or '.join(ways)}." if ways else ""
+
+
+def _dismissed_early(answer: Answer) -> str:
+    """Only the chosen arms are sure to have many values."""
+    counts, sizes = answer.estimates.everything.counts, answer.estimates.pool_sizes
+    few = counts[~answer.chosen & (counts > 0) & (counts != sizes)]
+    if not len(few) or few.min() >= counts[answer.chosen].max(initial=0):
+        return ""
+    return (
+        f"An arm that is not chosen has as few as {counted(int(few.min()), 'value')}, "
+        "so a rare good value of it can have been missed."
+    )
 
 
 def assumptions(account: Account, answer: Answer) -> tuple[str, ...]:

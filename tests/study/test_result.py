@@ -259,6 +259,14 @@ def test_with_no_stated_range_the_verdict_gives_the_range_and_a_value_that_would
     assert float(distance) / int(rarity) == pytest.approx(3 + result.max_loss, rel=0.25)
 
 
+def test_with_no_stated_range_the_verdict_says_how_few_values_dismissed_an_arm():
+    level = {"a": 10, "b": 9.5} | dict.fromkeys(range(20), 0)
+    sets = cpe.TopK(list(level), 1)
+    result = explore(lambda trial: level[trial.arm] + trial.rng.random(), sets, noise=cpe.Empirical())
+    fewest = result.to_dataframe()["samples"].min()
+    assert 20 <= fewest < 200 and f"not chosen has as few as {fewest} values" in result.verdict
+
+
 def test_a_verdict_says_whom_it_is_about_and_counts_missing_cells():
     assert "about these items" in study(items=range(9)).result().assumptions[0]
     assert "about that population" in study(items=range(9), population=True).result().assumptions[0]
