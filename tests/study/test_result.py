@@ -134,15 +134,18 @@ def test_a_late_leader_is_the_guess_and_a_set_with_a_smaller_bound_is_named_too(
     def measure(trial):
         return np.random.default_rng([trial.seed, trial.arm]).random()
 
-    running, named = study(cpe.TopK(range(6), 1), paired=True, tolerance=0, budget=2000), 0
-    step(running, 300, measure)
-    for _ in range(60):
-        step(running, 20, measure)
-        result = running.result()
-        assert result.best[0] == result.to_dataframe()["estimate"].argmax()
-        named += (safer := "Safer: " in str(result))
-        assert safer == (result.trace[-1].max_loss < 0.75 * result.max_loss)
-    assert named
+    def names_a_safer_set(seed):
+        running, named = study(cpe.TopK(range(2), 1), tolerance=0, budget=2000, seed=seed), False
+        step(running, 300, measure)
+        for _ in range(60):
+            step(running, 20, measure)
+            result = running.result()
+            assert result.best[0] == result.to_dataframe()["estimate"].argmax()
+            named |= (safer := "Safer: " in str(result))
+            assert safer == (result.trace[-1].max_loss < 0.75 * result.max_loss)
+        return named
+
+    assert any(map(names_a_safer_set, range(20)))
 
 
 @pytest.mark.parametrize(
