@@ -24,6 +24,7 @@ LOG_GROWTH = 0.2
 BALANCE = 4.0
 FAR, FAR_GROWTH = 0.6, 0.13
 NEAR = 0.1
+SURPLUS, MEMORY, LEADS = 2.0, 0.5, 1.0
 SLOPE, OVERSHOOT, MOST_SHARE = 1.7, 0.07, 0.4
 LEAST_ROUND = 0.3
 # With a set number of rounds, they grow no faster than would reach this many samples an arm.
@@ -171,13 +172,13 @@ class Allocation:
         # A challenger matters less the further it trails what this round can resolve.
         resolution = self._task.tolerance + RIPE * error / np.sqrt(1 + growth)
         surplus = np.maximum(standings.gaps - DOUBT * error, 0)
-        importance = (resolution / (resolution + 2 * surplus)) ** 2 + 1e-12
+        importance = (resolution / (resolution + SURPLUS * surplus)) ** 2 + 1e-12
         load = standings.load(importance)
         # The challengers crowd on whichever arm looks weakest today, so half the load goes to its peers.
         side = standings.leading.astype(np.intp)
         even = importance * np.bincount(side, load)[side] / np.bincount(side, importance)[side]
-        memory = 0.5 / (1 + growth)
-        smoothed: Vector = memory * last_load + (1 - memory) * (load + even) / 2
+        memory = MEMORY / (1 + growth)
+        smoothed: Vector = memory * last_load + (1 - memory) * (load + even) / 2 * np.where(standings.leading, LEADS, 1)
         return smoothed
 
     def _rates(self, load: Vector, growth: float) -> Vector:

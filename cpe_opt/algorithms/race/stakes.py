@@ -59,7 +59,7 @@ def is_a_search(task: Task, sigma: Vector | None, fixed: Face) -> bool:
     if arms < max(MANY, few * (PER_PLACE if one_crowd else PER_PLACE**2)):
         return False
     if not task.tolerance:
-        return True
+        return arms >= 3 * MANY
     # A fine tolerance makes the last rivals dearer than all the rest, and many swaps must share a wide one.
     wide = sigma is None or arms / few * (task.tolerance / few) ** 2 >= WIDE * float(np.mean(sigma**2))
     return wide and few <= MOST_PLACES
