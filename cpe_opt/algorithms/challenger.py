@@ -56,6 +56,14 @@ class Challenger(Algorithm):
         self._surprise = 0.0  # the farthest that any value has been from its arm's mean
 
     @classmethod
+    def taking_over(cls, other: Algorithm) -> Challenger:
+        """One that stands where another algorithm on independent values does, only to plan its next round."""
+        heir = cls(replace(other.task, delta=None))
+        heir.oracle, heir.tally, heir.fixed, heir.round = other.oracle, other.tally, other.fixed, other.round
+        heir._counts = other.tally.counts
+        return heir
+
+    @classmethod
     def pairs_by_default(cls, sets: DecisionSet) -> bool:
         """For these, pairing costs next to nothing even if the arms share nothing."""
         return sets.quota_groups() is not None

@@ -12,7 +12,6 @@ from cpe_opt.evidence.wealth import Bets, Bound
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.version_space import Constraint
 
-PRODUCT_LEVEL = 0.2
 _ARMS_AT_ONCE = 4096  # keeps the temporaries in the processor's cache
 
 
@@ -36,9 +35,7 @@ class ArmWealth:
         costs = np.where(summed, np.log1p(odds * most_arms), most_arms * np.log1p(odds))
         self.budget = float(costs.sum()) - math.log(delta)
         # Where the tangents touch. A summed side has the wider bounds, so most of the budget goes there.
-        self._levels = self.budget * (
-            np.where(summed, 0.9, 0.1) if summed.any() else np.full(2, PRODUCT_LEVEL)
-        )
+        self._levels = self.budget * (np.where(summed, 0.9, 0.1) if summed.any() else np.full(2, 0.2))
         self._parts = np.zeros((scores.parts, *log_prior.shape, arm_count))
         self._staked = np.zeros((*log_prior.shape, arm_count))
         # A line below each log(odds·E), as a function of the mean m: (root − m)/width.

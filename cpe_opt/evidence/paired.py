@@ -229,7 +229,7 @@ class FixedDuels:
         gains, lengths = np.full((len(inside), len(outside)), -np.inf), self._streams.lengths
         for row, arm in zip(gains, inside.tolist(), strict=True):
             partners = self.groups is None or self.groups[outside] == self.groups[arm]
-            ends = np.minimum(lengths[outside], lengths[arm]) * partners
+            row[partners], ends = np.inf, np.minimum(lengths[outside], lengths[arm]) * partners
             for end in np.unique(ends[ends > 0]).tolist():
                 row[ends == end] = self._score(Contrast.of_arms(arm, outside[ends == end]), end, noise)
         return gains

@@ -12,21 +12,23 @@ from cpe_solvers.arrays import Integers, Mask, Vector
 
 # A value at the end of the range may yet come, so the variance counts this much of one.
 UNSEEN_EXTREME = 0.25
-# In standard errors: the gaps that may be noise, those that may settle soon, and those that do.
-DOUBT, RIPE, VERDICT = 0.75, 2.5, 4.0
+# In standard errors: the gaps that may be noise, that begin to ripen, that may settle soon, and that do.
+DOUBT, RIPENING, RIPE, VERDICT = 0.75, 1.5, 2.5, 4.0
+# A certificate is out of reach if the closest gap, with so many errors more, will not come to so many.
+HOPE, REACH = 0.5, 3.0
 # A round adds this share to the open arms' samples: little when arms are about to settle, since
-# half a round is wasted on each, and more before that, to save time.
-SLOW_GROWTH, FAST_GROWTH = 0.06, 0.22
-# The same for a round that goes to the arms with the most hopeful bounds, and the most it adds to one.
-SEARCH_GROWTH, MOST_GROWTH = 0.05, 2.0
-RIPENING = 1.5
-LOG_GROWTH = 0.2
-BALANCE = 4.0
-FAR, FAR_GROWTH = 0.6, 0.13
-NEAR = 0.1
-SURPLUS, MEMORY, LEADS = 2.0, 0.5, 1.0
-SLOPE, OVERSHOOT, MOST_SHARE = 1.7, 0.07, 0.4
-LEAST_ROUND = 0.3
+# half a round is wasted on each, and more before that, to save time. A log is read in steps of its own.
+SLOW_GROWTH, FAST_GROWTH, LOG_GROWTH = 0.04, 0.25, 0.2
+
+# The same in a search, where the end is far while the typical bound must fall by this share of its radius.
+SEARCH_GROWTH, FAR_GROWTH, FAR = 0.05, 0.13, 0.6
+LEAST_ROUND, MOST_GROWTH = 0.3, 2.0  # samples for each open arm; what one arm may add to its own
+# To narrow a radius by a share takes this many times that share in samples, and a little more.
+SLOPE, OVERSHOOT = 1.7, 0.07
+# The side with few arms gets at most this share of a round, and less by a power of what its bounds cost
+# beside the others that are within NEAR of their radius from the level.
+MOST_SHARE, BALANCE, NEAR = 0.4, 4.0, 0.1
+
 # With a set number of rounds, they grow no faster than would reach this many samples an arm.
 LONG_RUN = 1e4
 
@@ -94,6 +96,20 @@ class Allocation:
         # A nearly free arm gets at most a hundred times the samples of a dear one.
         self._price: Vector = np.maximum(price, 1e-4 * price.max() or 1.0)
         self._held = float(np.maximum(errors.seen, 1) @ (self._price * self._active))
+
+    def out_of_reach(self) -> bool:
+        """Whether the limits seem too tight to tell the leader from its closest challenger."""
+        task, errors = self._task, self._errors
+        if (
+            (task.budget is None and task.max_cost is None)
+            or task.logged is not None
+            or task.rounds is not None
+        ):
+            return False
+        seen = np.maximum(errors.seen, 1.0) * self._active
+        room = self._allowance.times(self._standings.widen(seen))
+        scores = (self._standings.gaps + task.tolerance) / np.sqrt(errors.of_gaps)
+        return bool(room > 0 and errors.seen.all() and (scores.min() + HOPE) * np.sqrt(1 + room) < REACH)
 
     def steady(self, last_load: Vector) -> tuple[Integers, Vector]:
         """Some of every arm, as bets between sets need, and the arms' loads.
@@ -172,13 +188,13 @@ class Allocation:
         # A challenger matters less the further it trails what this round can resolve.
         resolution = self._task.tolerance + RIPE * error / np.sqrt(1 + growth)
         surplus = np.maximum(standings.gaps - DOUBT * error, 0)
-        importance = (resolution / (resolution + SURPLUS * surplus)) ** 2 + 1e-12
+        importance = (resolution / (resolution + 3 * surplus)) ** 2 + 1e-12
         load = standings.load(importance)
         # The challengers crowd on whichever arm looks weakest today, so half the load goes to its peers.
         side = standings.leading.astype(np.intp)
         even = importance * np.bincount(side, load)[side] / np.bincount(side, importance)[side]
-        memory = MEMORY / (1 + growth)
-        smoothed: Vector = memory * last_load + (1 - memory) * (load + even) / 2 * np.where(standings.leading, LEADS, 1)
+        memory = 0.35 / (1 + growth)
+        smoothed: Vector = memory * last_load + (1 - memory) * (load + even) / 2
         return smoothed
 
     def _rates(self, load: Vector, growth: float) -> Vector:

@@ -62,6 +62,7 @@ class EmpiricalRace(Algorithm):
         self._streams = Streams(len(task.sets.arms))
         self._race: IndependentRace | PairedRace | None = None
         self._read = np.zeros(len(task.sets.arms), np.int64)  # by the inner race
+        self._first = np.zeros_like(self._read)  # the values that each arm needs before it is dismissed
         self._ends = np.zeros(2)  # the working range of the values themselves
         self._project = Projector(task.sets)
         self._absorbed = False  # the inner race has a round to judge
@@ -74,7 +75,9 @@ class EmpiricalRace(Algorithm):
         if race is None:
             contested = Standings(self.oracle, np.zeros(len(lengths)), self.fixed).fixed == OPEN
             first = np.clip(2 * self._least // max(contested.sum() - 2, 1), FEWEST_VALUES, self._least)
-            return self._top_up(first * (contested | ~contested.any()))
+            first = first * (contested | ~contested.any())
+            plan = self._top_up(first)
+            return plan and replace(plan, notes={"first": first})
         done = (
             race.finding
             and race.finding.max_loss is not None
@@ -94,7 +97,12 @@ class EmpiricalRace(Algorithm):
             before = self._streams.lengths.copy()
             self.tally.add(plan.arms, plan.counts, values)
             self._streams.extend(plan.arms, plan.counts, values)
-            if self._race is None or self._revokes(plan, values, before):
+            if self._race is None:
+                self._first = plan.notes["first"]
+                if self._streams.lengths[self._first > 0].all():
+                    self._start_again()
+                return
+            if self._revokes(plan, values, before):
                 self._start_again()
                 return
         if self._race is not None and "inner" in plan.notes:
@@ -204,8 +212,9 @@ class EmpiricalRace(Algorithm):
         if (lengths[chosen & (lengths > 0)] >= count).all():
             tail = kurtosis(self._all_values() - self.tally.means.repeat(lengths))
             count = math.ceil(np.clip(PER_KURTOSIS * self._log_risk * tail, count, MOST_TIMES * count))
-        wanted = count * (chosen & (lengths > 0))
-        return wanted if self.task.pool_sizes is None else np.minimum(wanted, self.task.pool_sizes)
+        wanted = np.maximum(count * (chosen & (lengths > 0)), self._first)
+        sizes = self.task.pool_sizes
+        return np.asarray(wanted if sizes is None else np.minimum(wanted, sizes))
 
     def _rests_on_enough(self, chosen: Mask) -> bool:
         return bool((self._streams.lengths >= self._wanted(chosen)).all())

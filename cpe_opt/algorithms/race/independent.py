@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 
 from cpe_opt.algorithms.base import Finding, Notes, Plan, Task
+from cpe_opt.algorithms.challenger import Challenger
 from cpe_opt.algorithms.race import stakes
 from cpe_opt.algorithms.race.allocation import Allocation, Errors
 from cpe_opt.algorithms.race.referee import VARIANCE_SHARE, Referee, single_steps
@@ -74,6 +75,8 @@ class IndependentRace(Referee):
                 counts = np.minimum(allocation.left, WARM_UP).astype(np.int64)
                 return Plan(arms[counts > 0], counts[counts > 0], notes)
 
+        if allocation.out_of_reach() and (plan := Challenger.taking_over(self).plan()):
+            return replace(plan, notes=notes)
         staking = stakes.Staking(task, self.oracle, standings, errors)
         opening = self._worth_opening(staking, errors, standings)
         if (hopes := None if opening else self._hopes(standings)) is not None:
@@ -177,7 +180,7 @@ class IndependentRace(Referee):
         if counts is not None and for_neighbours:
             charge, nearest = neighbour_charge(counts, for_neighbours), np.isfinite(counts).argmax()
             notes["neighbours"] = np.array([for_neighbours, charge, nearest])
-            notes["neighbour_prior"] = stakes.log_prior(stakes.SET_GAP)
+            notes["neighbour_prior"] = stakes.log_prior(stakes.NEIGHBOUR_GAP, stakes.NEIGHBOUR_SPREAD)
         return notes
 
     def _open_wealths(self, notes: Notes) -> None:
@@ -211,7 +214,7 @@ class IndependentRace(Referee):
         if self._searching(self.fixed) and not stakes.search_is_over(standings, errors, self.task.tolerance):
             return False
         seats = [(seat.opponent, seat.age) for seat in self.seats]
-        return self.delta_left > stakes.LEAST_SHARE * self.delta and staking.leader_needs_backing(seats)
+        return self.delta_left > stakes.LEAST_LEFT * self.delta and staking.leader_needs_backing(seats)
 
     def _seating(self, standings: Standings, staking: stakes.Staking, opening: bool) -> Notes:
         """The accounts that bet in this round, and their opponents."""

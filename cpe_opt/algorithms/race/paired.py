@@ -147,7 +147,7 @@ class PairedRace(Referee):
         if len(plan.arms):
             self.tally.add(plan.arms, plan.counts, values)
             streams.extend(plan.arms, plan.counts, values)
-        if not notes:  # there was nothing to choose
+        if "terms" not in notes:  # there was nothing to choose
             return
         end, tolerance = int(notes["terms"][0]), float(notes["terms"][2])
         if len(constant := np.flatnonzero(notes["arms"] & self._constant & (streams.lengths < end))):

@@ -5,10 +5,12 @@ from __future__ import annotations
 from cpe_opt.algorithms.base import Algorithm, Task
 from cpe_opt.algorithms.race.empirical import EmpiricalRace
 from cpe_opt.algorithms.race.independent import IndependentRace
-from cpe_opt.algorithms.race.paired import FIRST_LISTED, PairedRace, listed_sets, swap_groups
+from cpe_opt.algorithms.race.paired import FIRST_LISTED, PairedRace, listed_sets
 from cpe_opt.sets.base import DecisionSet
 from cpe_solvers.arrays import whole_face
 from cpe_solvers.errors import Error
+
+MOST_PAIRED_ARMS = 100
 
 
 class Race(Algorithm):
@@ -32,8 +34,9 @@ class Race(Algorithm):
 
     @classmethod
     def pairs_by_default(cls, sets: DecisionSet) -> bool:
-        """Only where each set or swap has its own duels. Pruning can cost more than pairing saves."""
-        return (
-            swap_groups(sets) is not None
-            or listed_sets(sets, whole_face(len(sets.arms)), FIRST_LISTED) is not None
-        )
+        """Only where each set has its own duels. Elsewhere pairing can cost more than it saves.
+
+        So it can among many arms, where a search measures the leader on far more items than each rival.
+        """
+        arms = len(sets.arms)
+        return arms <= MOST_PAIRED_ARMS and listed_sets(sets, whole_face(arms), FIRST_LISTED) is not None

@@ -1,4 +1,7 @@
-"""How delta is shared among the wealths for independent values, and what they stake. It only steers."""
+"""How delta is shared among the wealths for independent values, and what they stake. It only steers.
+
+A stored study is replayed with `GAPS` and `arm_stakes`, so changing those needs a new file format.
+"""
 
 from __future__ import annotations
 
@@ -17,31 +20,39 @@ from cpe_solvers.oracle import Oracle
 
 # Each wealth mixes stakes that suit these gaps per arm, in standard deviations.
 GAPS = 2.0 ** np.array([2, 1, 0, -1, -2, -3, -4, -5, -6.5, -8.5, -11.5])
-# What the mixtures expect: the gap for a bound on one arm from below and from above, and that between sets.
-ARM_GAP, SET_GAP, ARM_SPREAD = 0.25, 0.08, 0.8
-SPREAD, NARROW_SPREAD = 1.6, 0.8  # in octaves
-LOWER_ODDS, UPPER_ODDS = 0.2, 10.0
-FLOOR_LOW, FLOOR_HIGH, FLOOR_SET = 0.15, 0.5, 1.0
-MOST_PLACES, WIDE = 10, 0.5
-# The share of the delta that is left for an opponent that is surely right.
-OPPONENT_SHARE = 0.95
-# The leader becomes an opponent once it is this likely to be the answer.
-WORTH_BACKING = 0.35
-# How much the samples must grow before another account opens, and before one opens on the same opponent.
-PAUSE, RENEWAL = 1.2, 8.0
-MOST_ACCOUNTS = 4
-MOVE = 0.7
-BOLD = 0.5
-SEARCH_SHARE, ARM_SHARE, NEIGHBOUR_SHARE, DECAY = 0.9, 0.02, 0.1, 1.5
-LEAST_SHARE = 1e-3
-MANY, PER_PLACE, STILL_FAR = 16, 8, 0.6
+# The gap that a mixture expects, and its spread in octaves. An account expects the gap that it sees.
+ARM_GAP, ARM_SPREAD = 0.25, 0.8
+NEIGHBOUR_GAP, NEIGHBOUR_SPREAD = 0.08, 1.6
+ACCOUNT_SPREAD = 0.65
+# A stake between sets risks at most this share of a wealth on one value.
 CAP = 0.75
-CROWDING = 3.0
+
+# A search needs this many open arms, and this many for each place; the square of that among several groups.
+MANY, PER_PLACE = 16, 8
+# With a tolerance: the most places, and the least arms per place × (tolerance per place / sigma)².
+MOST_PLACES, WIDE = 10, 0.5
+# It ends once the mean count is this many medians, if the closest gap's error is this many tolerances.
+CROWDING, STILL_FAR = 3.0, 0.6
+# The odds on all arms of a side together: on that with many arms, and on that with few.
+MANY_ODDS, FEW_ODDS = 0.2, 10.0
+# The shares of the tolerance that are added to the gaps of the lower and the upper side.
+FLOOR_LOW, FLOOR_HIGH = 0.15, 0.5
+
+# Shares of delta for single arms: in a search, where neighbours cannot be counted, and otherwise.
+SEARCH_SHARE, UNCOUNTED_SHARE, ARM_SHARE = 0.92, 0.3, 0.01
+NEIGHBOUR_SHARE = 0.1  # and more the fewer they are, up to nearly all
+# An account takes this share of what is left, times the root of the chance that its opponent is the answer.
+ACCOUNT_SHARE, LEAST_LEFT = 0.95, 1e-3
+WORTH_BACKING = 0.4  # the least such chance
+# How much the samples must grow before another account opens, and before one opens on the same opponent.
+PAUSE, RENEWAL = 1.2, 16.0
+MOST_ACCOUNTS = 4
+PATIENCE = 0.7  # an opponent stays while it trails the leader by less than this share of the tolerance
 # Φ(z) is close to the logistic function of this multiple of z.
 LOGISTIC = 1.7
 
 
-def log_prior(gap: float, spread: float = SPREAD) -> Vector:
+def log_prior(gap: float, spread: float) -> Vector:
     """Weights on GAPS around this one, with tails that are heavy in octaves."""
     octaves = np.log2(GAPS)
     weights = -np.gradient(octaves) * (1 + ((octaves - math.log2(gap)) / spread) ** 2 / 5) ** -3
@@ -59,9 +70,9 @@ def is_a_search(task: Task, sigma: Vector | None, fixed: Face) -> bool:
     if arms < max(MANY, few * (PER_PLACE if one_crowd else PER_PLACE**2)):
         return False
     if not task.tolerance:
-        return arms >= 3 * MANY
+        return len(fixed) >= 3 * MANY
     # A fine tolerance makes the last rivals dearer than all the rest, and many swaps must share a wide one.
-    wide = sigma is None or arms / few * (task.tolerance / few) ** 2 >= WIDE * float(np.mean(sigma**2))
+    wide = sigma is None or len(fixed) / few * (task.tolerance / few) ** 2 >= WIDE * float(np.mean(sigma**2))
     return wide and few <= MOST_PLACES
 
 
@@ -78,11 +89,9 @@ def shares(log_neighbours: Vector | None, search: bool) -> tuple[float, float]:
     if search:
         return SEARCH_SHARE, 0.0
     if log_neighbours is None:
-        return 0.3, 0.0
+        return UNCOUNTED_SHARE, 0.0
     neighbours = math.exp(min(np.logaddexp.reduce(log_neighbours), 100))
-    return ARM_SHARE if neighbours > 1.5 else 0.005, NEIGHBOUR_SHARE + (
-        0.99 - NEIGHBOUR_SHARE
-    ) / neighbours**DECAY
+    return ARM_SHARE, NEIGHBOUR_SHARE + (1 - 2 * ARM_SHARE - NEIGHBOUR_SHARE) / max(neighbours, 1) ** 1.5
 
 
 def arm_terms(task: Task) -> Vector:
@@ -91,7 +100,7 @@ def arm_terms(task: Task) -> Vector:
     most = np.array([arm_count, arm_count] if size is None else [arm_count - size, size], dtype=float)
     few = np.arange(2) == 1 - most[::-1].argmin()
     summed = few & (size is not None)
-    return np.stack([np.where(summed, UPPER_ODDS, LOWER_ODDS) / most, most, summed])
+    return np.stack([np.where(summed, FEW_ODDS, MANY_ODDS) / most, most, summed])
 
 
 def arm_priors(most_arms: Vector) -> Vector:
@@ -137,7 +146,7 @@ class Staking:
         weights = load * (counts > 0) / (load @ (counts > 0))
         gaps = GAPS * math.sqrt(weights @ errors.variance)
         if self._task.tolerance:
-            gaps = np.maximum(gaps, FLOOR_SET * self._task.tolerance / self._joint_distance)
+            gaps = np.maximum(gaps, self._task.tolerance / self._joint_distance)
         stakes: Vector = gaps / (weights @ (errors.variance / drawn))
         tightest = float((errors.reach / drawn).max())
         return np.minimum(stakes, CAP / tightest) if tightest else stakes
@@ -155,7 +164,7 @@ class Staking:
             / hardest.sum()
             / math.sqrt(self._weights @ errors.variance)
         )
-        return log_prior(min(max(0.8 * gap, GAPS[-1]), GAPS[0]), NARROW_SPREAD)
+        return log_prior(min(max(0.8 * gap, GAPS[-1]), GAPS[0]), ACCOUNT_SPREAD)
 
     def leader_needs_backing(self, seats: list[tuple[Mask, float]]) -> bool:
         """Whether to open an account, given each live one's opponent and age at its opening."""
@@ -166,11 +175,13 @@ class Staking:
         return not backed and self._chance >= WORTH_BACKING
 
     def opening_share(self) -> float:
-        return float(OPPONENT_SHARE * self._chance**BOLD)
+        return ACCOUNT_SHARE * math.sqrt(self._chance)
 
     def next_opponent(self, opponent: Mask) -> Mask:
         """A change of opponent forfeits the bonus, so one that is nearly as good as the leader stays."""
-        return opponent if self._deficit(opponent) <= MOVE * self._task.tolerance else self._standings.leader
+        return (
+            opponent if self._deficit(opponent) <= PATIENCE * self._task.tolerance else self._standings.leader
+        )
 
     @cached_property
     def _chance(self) -> float:
