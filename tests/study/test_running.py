@@ -418,13 +418,14 @@ def test_a_stop_ends_a_solve_and_the_result_starts_no_other(storage, stop, n_job
     endless, cancelled, calls = threading.Event(), [], []
 
     class Hard(cpe.TopK):
-        def search(self, *arguments, **keywords):
-            if endless.is_set():
+        def search(self, weights, fixed):
+            # A stop before the first finding needs some feasible set, which zero weights ask for.
+            if endless.is_set() and weights.any():
                 if stop == "interrupted" and not cancelled:
                     signal.raise_signal(signal.SIGINT)
                 cancelled.append(solve := threading.Event())
-                interruptibly(partial(solve.wait, 30), solve.set)
-            return super().search(*arguments, **keywords)
+                assert interruptibly(partial(solve.wait, 30), solve.set)
+            return super().search(weights, fixed)
 
     def measure(trial):
         calls.append(trial)
