@@ -121,7 +121,10 @@ class Referee(Algorithm):
         found = self.task.sets.thorough().search(np.where(fixed == OPEN, means, 0.0), fixed)
         if found is None:
             raise Error("the decision set has no feasible set")
-        return Finding(found.chosen, fixed if found.excess else found.chosen.astype(np.int8), found.excess)
+        size = float(np.abs(means[fixed == OPEN]).sum()) + abs(self.task.sets.known(found.chosen))
+        if found.excess > 4 * relative_error(len(means)) * size:
+            return Finding(found.chosen, fixed, found.excess)
+        return Finding(found.chosen, found.chosen.astype(np.int8), 0.0)
 
     def _losses(self, chosen: Mask) -> list[Loss]:
         views = self._views_from(chosen) if (self.fixed == OPEN).any() else []
