@@ -22,7 +22,7 @@ StakeRule: TypeAlias = Callable[[Vector, Vector, Vector], Vector]
 
 # Of a wealth, on one replicate; more where the range is a working one, whose ends no value has reached.
 MOST_AT_RISK, PADDED_AT_RISK = 0.88, 0.99
-UNSEEN_LEAD = 0.35  # the variance counts one lead of this share of the worst, which may yet come
+UNSEEN_LEAD = 0.6  # the variance counts one lead of this share of the worst, which may yet come
 WARM_UP = 4  # replicates that give an unknown variance its first, cautious term
 _CELLS_AT_ONCE = 1 << 14
 

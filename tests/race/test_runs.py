@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cpe_opt as cpe
@@ -131,3 +132,64 @@ def test_a_nearly_free_arm_does_not_swallow_the_run():
 
 def test_values_too_small_to_square_certify_nothing():
     assert not explore(2, lambda trial: 1e-170 * trial.rng.normal(), noise=cpe.Normal(), budget=200).certified
+
+
+def test_a_budget_too_small_to_certify_still_gives_a_good_guess():
+    means = np.linspace(1, 0, 100) ** 3
+
+    def mean_loss(**settings):
+        def measure(trial):
+            return trial.rng.normal(means[trial.arm], 1, trial.n)
+
+        runs = [explore(100, measure, budget=2000, batched=True, seed=s, **settings) for s in range(25)]
+        return np.mean([1 - means[run.best[0]] for run in runs])
+
+    alone = mean_loss(delta=None)
+    assert mean_loss(noise=cpe.SubGaussian(1)) < 1.5 * alone < mean_loss(delta=None, algorithm="uniform")
+
+
+def test_a_search_among_coins_takes_few_rounds():
+    result = problems.fresh("coins-close-1000").explore(0)
+    assert result.certified
+    assert result.rounds < 200
+
+
+def test_a_first_value_at_the_end_of_the_range_does_not_stall_a_search():
+    def measure(trial):
+        values = 1.0 * (trial.rng.random(trial.n) < (0.9 if trial.arm == 0 else 0.5))
+        values[: max(3 - trial.position, 0)] = 1 - 1e-4 * trial.arm  # every arm looks perfect at first
+        return values
+
+    result = explore(60, measure, noise=cpe.Bounded(0, 1), tolerance=0.1, batched=True)
+    assert result.certified
+    assert result.samples < 5000
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_an_exact_arm_is_measured_at_most_once(paired):
+    def measure(trial):
+        return 0.5 if trial.arm == 0 else trial.rng.normal(0, 1)
+
+    result = explore(3, measure, noise=cpe.SubGaussian([0, 1, 1]), paired=paired)
+    assert (result.certified, result.best) == (True, (0,))
+    assert result.to_dataframe()["samples"][0] == 1
+
+
+@pytest.mark.parametrize("noise", [cpe.Bounded(-6, 6), cpe.Normal(), cpe.Empirical()], ids=repr)
+def test_pairing_saves_most_samples_where_arms_share_their_noise(noise):
+    def measure(trial):
+        shared, own = trial.rng.normal(), trial.rng.normal(0, 0.05, 4)[trial.arm]
+        return shared + own + 0.05 * trial.arm
+
+    paired, unpaired = (explore(4, measure, noise=noise, paired=each) for each in (True, False))
+    assert paired.certified
+    assert paired.best == (3,)
+    assert paired.samples < unpaired.samples / 2
+
+
+def test_a_log_of_near_ties_has_a_loss_bound_of_a_few_standard_errors():
+    table = 1.0 * (np.random.default_rng(0).random((1000, 20)) < 0.5)
+    frame = pd.DataFrame(table, columns=[f"m{i}" for i in range(20)]).rename_axis("item").reset_index()
+    result = cpe.analyze(frame, goal="max", noise=cpe.Bounded(0, 1))
+    assert not result.certified
+    assert result.max_loss < 5 * (0.5 / 1000) ** 0.5

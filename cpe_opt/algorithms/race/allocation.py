@@ -18,16 +18,15 @@ DOUBT, RIPENING, RIPE, VERDICT = 0.75, 1.5, 2.5, 4.0
 HOPE, REACH = 0.5, 3.0
 # A round adds this share to the open arms' samples: little when arms are about to settle, since
 # half a round is wasted on each, and more before that, to save time. A log is read in steps of its own.
-SLOW_GROWTH, FAST_GROWTH, LOG_GROWTH = 0.04, 0.25, 0.2
+SLOW_GROWTH, FAST_GROWTH, LOG_GROWTH = 0.03, 0.25, 0.2
 
 # The same in a search, where the end is far while the typical bound must fall by this share of its radius.
-SEARCH_GROWTH, FAR_GROWTH, FAR = 0.05, 0.13, 0.6
-LEAST_ROUND, MOST_GROWTH = 0.3, 2.0  # samples for each open arm; what one arm may add to its own
+SEARCH_GROWTH, FAR_GROWTH, FAR = 0.03, 0.08, 0.7
+LEAST_ROUND, MOST_GROWTH = 0.4, 2.0  # samples for each open arm; what one arm may add to its own
 # To narrow a radius by a share takes this many times that share in samples, and a little more.
 SLOPE, OVERSHOOT = 1.7, 0.07
-# The side with few arms gets at most this share of a round, and less by a power of what its bounds cost
-# beside the others that are within NEAR of their radius from the level.
-MOST_SHARE, BALANCE, NEAR = 0.4, 4.0, 0.1
+# The side with few arms gets at most this share of a round, and less by this power of its relative cost.
+MOST_SHARE, BALANCE = 0.35, 4.0
 
 # With a set number of rounds, they grow no faster than would reach this many samples an arm.
 LONG_RUN = 1e4
@@ -173,7 +172,7 @@ class Allocation:
             most = np.minimum(np.ceil(seen[few] * growth.clip(0, MOST_GROWTH)), self.left[few])
             leaders = _WaterLevel(gains[few], slopes[few], most, price[few])
             costs = slopes * price
-            theirs = float(costs[many] @ (gains[many] >= level - NEAR * radii[many]))
+            theirs = float(costs[many] @ (gains[many] >= level))
             ours = float(costs[few] @ (gains[few] >= leaders.level(size / 4)))
             share = 1 / (1 + (ours / max(theirs, 1e-9 * ours, 1e-300)) ** BALANCE)
             wanted[few] = leaders.added(size * min(share, MOST_SHARE))

@@ -19,15 +19,15 @@ from cpe_solvers.arrays import Integers, Mask, Vector
 
 LANES = 5
 # Stakes are this share of Kelly's, for a lead this many standard errors less than its estimate.
-KELLY, LEAD_DOUBT = 0.9, 0.4
-OPTIMISM = 0.25
+KELLY, LEAD_DOUBT = 0.9, 0.6
+OPTIMISM = 0.15  # what a lead of 0 is taken for: half the root of this, in standard errors
 # A set takes a lane, and keeps it, while it trails the leader by less than so many errors and tolerances.
-LANE_ERRORS, LANE_TOLERANCE = 0.4, 0.2
-KEEP_ERRORS, KEEP_TOLERANCE = 0.3, 0.3
+LANE_ERRORS, LANE_TOLERANCE = 0.6, 0.2
+KEEP_ERRORS, KEEP_TOLERANCE = 0.5, 0.25
 # The answer that pauses others stays until another is ahead of it by this share of the tolerance.
 LOYALTY = 0.4
 # A round adds this share to the replicates: little once a third of the rivals are half-way to their end.
-SLOW_STEP, FAST_STEP, CATCHING_UP = 0.05, 0.15, 0.25
+SLOW_STEP, FAST_STEP, CATCHING_UP = 0.04, 0.12, 0.2
 
 
 def kelly_stakes(leads: Vector, squared_errors: Vector, variances: Vector) -> Vector:

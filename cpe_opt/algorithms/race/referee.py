@@ -122,7 +122,7 @@ class Referee(Algorithm):
         if found is None:
             raise Error("the decision set has no feasible set")
         size = float(np.abs(means[fixed == OPEN]).sum()) + abs(self.task.sets.known(found.chosen))
-        if found.excess > 4 * relative_error(len(means)) * size:
+        if (fixed == OPEN).any() and found.excess > 4 * relative_error(len(means)) * size:
             return Finding(found.chosen, fixed, found.excess)
         return Finding(found.chosen, found.chosen.astype(np.int8), 0.0)
 

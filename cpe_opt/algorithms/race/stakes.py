@@ -22,10 +22,10 @@ from cpe_solvers.oracle import Oracle
 GAPS = 2.0 ** np.array([2, 1, 0, -1, -2, -3, -4, -5, -6.5, -8.5, -11.5])
 # The gap that a mixture expects, and its spread in octaves. An account expects the gap that it sees.
 ARM_GAP, ARM_SPREAD = 0.25, 0.8
-NEIGHBOUR_GAP, NEIGHBOUR_SPREAD = 0.08, 1.6
-ACCOUNT_SPREAD = 0.65
+NEIGHBOUR_GAP, NEIGHBOUR_SPREAD = 0.06, 1.6
+ACCOUNT_SPREAD = 0.8
 # A stake between sets risks at most this share of a wealth on one value.
-CAP = 0.75
+CAP = 0.7
 
 # A search needs this many open arms, and this many for each place; the square of that among several groups.
 MANY, PER_PLACE = 16, 8
@@ -39,15 +39,15 @@ MANY_ODDS, FEW_ODDS = 0.2, 10.0
 FLOOR_LOW, FLOOR_HIGH = 0.15, 0.5
 
 # Shares of delta for single arms: in a search, where neighbours cannot be counted, and otherwise.
-SEARCH_SHARE, UNCOUNTED_SHARE, ARM_SHARE = 0.92, 0.3, 0.01
+SEARCH_SHARE, UNCOUNTED_SHARE, ARM_SHARE = 0.95, 0.3, 0.01
 NEIGHBOUR_SHARE = 0.1  # and more the fewer they are, up to nearly all
 # An account takes this share of what is left, times the root of the chance that its opponent is the answer.
 ACCOUNT_SHARE, LEAST_LEFT = 0.95, 1e-3
-WORTH_BACKING = 0.4  # the least such chance
+WORTH_BACKING = 0.5  # the least such chance
 # How much the samples must grow before another account opens, and before one opens on the same opponent.
 PAUSE, RENEWAL = 1.2, 16.0
 MOST_ACCOUNTS = 4
-PATIENCE = 0.7  # an opponent stays while it trails the leader by less than this share of the tolerance
+PATIENCE = 0.5  # an opponent stays while it trails the leader by less than this share of the tolerance
 # Φ(z) is close to the logistic function of this multiple of z.
 LOGISTIC = 1.7
 
@@ -170,7 +170,7 @@ class Staking:
         """Whether to open an account, given each live one's opponent and age at its opening."""
         if self.age < PAUSE * max((age for _, age in seats), default=1.0):
             return False
-        margin = self._task.tolerance / 5
+        margin = self._task.tolerance / 20
         backed = any(self.age < RENEWAL * age and self._deficit(each) <= margin for each, age in seats)
         return not backed and self._chance >= WORTH_BACKING
 
