@@ -214,3 +214,17 @@ def test_the_bounds_hold_at_the_end_of_a_log(family, paired):
     problem.race.task.logged = problem.race.task.supply = np.full(len(problem.table), 60)
     problem.check_every_round()
     assert problem.race.finding.max_loss < problem.sets.sum(axis=1).max()
+
+
+@pytest.mark.parametrize("sets", [licensed(), cpe.OracleSet(range(4), lambda w: w.argsort().argsort() > 1)])
+def test_an_oracle_s_rounding_does_not_keep_an_exact_answer_from_its_certificate(sets):
+    table = np.random.default_rng(0).random((4, 6))
+    settings = {
+        "goal": "max",
+        "noise": cpe.Bounded(0, 1),
+        "delta": 0.05,
+        "items": range(6),
+        "progress": False,
+    }
+    for seed in range(12):
+        assert cpe.explore(sets, lambda trial: table[trial.arm, trial.item], seed=seed, **settings).certified

@@ -63,3 +63,12 @@ def test_an_answer_rests_on_at_least_150_values(paired):
     race, found = findings(cpe.TopK(range(2), 1), table, cpe.Empirical(), paired)
     assert found[-1].max_loss <= 0.1
     assert 150 <= race.tally.counts[1] < 1000
+
+
+@pytest.mark.parametrize("logged", [[12, 12], [12, 0]])
+def test_a_short_log_dismisses_no_arm(logged, paired):
+    table = np.random.default_rng(0).random((2, 300)) - 9
+    race = start(cpe.Subset(range(2)), cpe.Empirical(), paired=paired, logged=np.array(logged))
+    *_, (_, _, last) = rounds(race, lambda *cells: table[cells], np.inf)
+    assert last.max_loss == 0
+    assert race.tally.counts.min() >= 20
