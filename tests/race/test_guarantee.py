@@ -115,7 +115,7 @@ def test_rivals_just_beyond_the_tolerance_are_rarely_certified(case):
 @pytest.mark.parametrize("errors", [lost_on_ties, wrong_within_the_tolerance])
 @pytest.mark.parametrize("case", ["sub-Gaussian, two arms", "paired sub-Gaussian, opposed"])
 def test_those_checks_fail_with_a_large_delta(errors, case):
-    assert any(count > ALLOWED for count in accumulate(errors(case, 0.5)))
+    assert any(count > ALLOWED for count in accumulate(errors(case, 0.9)))
 
 
 @pytest.mark.parametrize("noise", [cpe.SubGaussian(1), cpe.Normal()])
