@@ -122,7 +122,9 @@ def recorded(data):
 POOL_FAMILIES = {
     "best-of-2": lambda: cpe.TopK(range(2), 1),
     "best-of-10": lambda: cpe.TopK(range(10), 1),
+    "best-of-80": lambda: cpe.TopK(range(80), 1),
     "best-of-300": lambda: cpe.TopK(range(300), 1),
+    "top-3-of-20": lambda: cpe.TopK(range(20), 3),
     "top-5-of-40": lambda: cpe.TopK(range(40), 5),
     "groups-6x5": lambda: problems.groups([5] * 6),
     "assignment-7": lambda: problems.grid(7, 7),

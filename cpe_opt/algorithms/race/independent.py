@@ -47,7 +47,8 @@ class IndependentRace(Referee):
     def __init__(self, task: Task, noise: ArmNoise) -> None:
         super().__init__(task)
         self.scores = scores_for(noise, self.tally, task.pool_sizes, VARIANCE_SHARE * self.delta)
-        self._sigma = noise.sigma
+        # A guess before any value: a range is often about six standard deviations wide.
+        self._sigma = noise.sigma if noise.values is None else (noise.values.high - noise.values.low) / 6
         self._unknown_variance = isinstance(self.scores, NormalScores)
         self.delta_left = self.delta * (1 - VARIANCE_SHARE * self._unknown_variance)
         # The arms that one step between sets changes, where each step can be judged on its own.
