@@ -22,7 +22,8 @@ StakeRule: TypeAlias = Callable[[Vector, Vector, Vector], Vector]
 
 # Of a wealth, on one replicate; more where the range is a working one, whose ends no value has reached.
 MOST_AT_RISK, PADDED_AT_RISK = 0.88, 0.99
-UNSEEN_LEAD = 0.6  # the variance counts one lead of this share of the worst, which may yet come
+# The variance counts one lead of this share of the worst, which may yet come; less where that is padded.
+UNSEEN_LEAD, PADDED_LEAD = 0.6, 0.25
 WARM_UP = 4  # replicates that give an unknown variance its first, cautious term
 _CELLS_AT_ONCE = 1 << 14
 
@@ -170,9 +171,10 @@ class Duels:
         if noise.empirical:
             reach = np.maximum(reach, -leads.min(axis=1, keepdims=True))
         width = contrast.apart((noise.ends.high - noise.ends.low)[contrast.arms])[:, None]
+        at_risk, unseen = (PADDED_AT_RISK, PADDED_LEAD) if noise.empirical else (MOST_AT_RISK, UNSEEN_LEAD)
         seen = np.maximum(counts, 1.0)
         means = earlier[0] / seen
-        variances = (np.maximum(earlier[1] - earlier[0] * means, 0) + (UNSEEN_LEAD / 2 * width) ** 2) / seen
+        variances = (np.maximum(earlier[1] - earlier[0] * means, 0) + (unseen / 2 * width) ** 2) / seen
         weights: Vector | float = 1.0
         if noise.pool_size is not None:  # what the items still to come must average, if the pool's mean is −g
             weights = noise.pool_size / (left := noise.pool_size - counts)
@@ -181,9 +183,7 @@ class Duels:
         reach = np.maximum(reach, 1e-3 * width + 1e-9 * np.abs(reach))
         slack = np.minimum(slack * weights, reach / 2)
         stakes = self._rule(means * weights + slack, variances * (weights / seen), variances + 1e-300)
-        stakes = np.minimum(
-            stakes, (PADDED_AT_RISK if noise.empirical else MOST_AT_RISK) / np.maximum(reach - slack, 1e-150)
-        )
+        stakes = np.minimum(stakes, at_risk / np.maximum(reach - slack, 1e-150))
         logs = np.log1p(stakes * (leads + slack)) - stakes * slack
         return np.array([logs.sum(axis=1), (stakes * weights).sum(axis=1)])
 

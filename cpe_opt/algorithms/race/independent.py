@@ -57,6 +57,7 @@ class IndependentRace(Referee):
         self.set_wealth: SetWealth | None = None
         self.neighbours: tuple[Account, float, int] | None = None  # with its charge, and least distance
         self.seats: list[Seat] = []
+        self._grid = stakes.GAPS
         self._load = np.ones(len(task.sets.arms))
         self._last_standings: tuple[int, Standings] | None = None
 
@@ -97,7 +98,7 @@ class IndependentRace(Referee):
         if self.arm_wealth is None:  # every mean was known from the start
             self.round += 1
             return
-        each = stakes.arm_stakes(self.scores, arms, notes["floors"])
+        each = stakes.arm_stakes(self.scores, arms, self._grid, notes["floors"])
         own = each.shape[1]
         if "stakes" in notes:
             shared = notes["stakes"][:, None] / counts
@@ -177,7 +178,7 @@ class IndependentRace(Referee):
         shares = stakes.shares(counts, self._searching(standings.fixed))
         for_arms, for_neighbours = (share * self.delta_left for share in shares)
         terms = stakes.arm_terms(self.task)
-        notes = {"arm_terms": np.append(for_arms, terms), "arm_priors": stakes.arm_priors(terms[1])}
+        notes = {"arm_terms": np.append(for_arms, terms), "arm_grid": stakes.arm_grid(terms[1], shares[0])}
         if counts is not None and for_neighbours:
             charge, nearest = neighbour_charge(counts, for_neighbours), np.isfinite(counts).argmax()
             notes["neighbours"] = np.array([for_neighbours, charge, nearest])
@@ -186,7 +187,8 @@ class IndependentRace(Referee):
 
     def _open_wealths(self, notes: Notes) -> None:
         delta, (odds, most_arms, summed) = notes["arm_terms"][0], notes["arm_terms"][1:].reshape(3, 2)
-        self.arm_wealth = ArmWealth(self.scores, delta, notes["arm_priors"], odds, most_arms, summed > 0)
+        self._grid, log_priors = notes["arm_grid"][0], notes["arm_grid"][1:]
+        self.arm_wealth = ArmWealth(self.scores, delta, log_priors, odds, most_arms, summed > 0)
         self.delta_left -= delta
         if "neighbours" in notes:
             delta, charge, nearest = notes["neighbours"].tolist()

@@ -21,6 +21,7 @@ LANES = 5
 # Stakes are this share of Kelly's, for a lead this many standard errors less than its estimate.
 KELLY, LEAD_DOUBT = 0.9, 0.6
 OPTIMISM = 0.15  # what a lead of 0 is taken for: half the root of this, in standard errors
+BOLDNESS = 1.2  # in standard errors
 # A set takes a lane, and keeps it, while it trails the leader by less than so many errors and tolerances.
 LANE_ERRORS, LANE_TOLERANCE = 0.6, 0.2
 KEEP_ERRORS, KEEP_TOLERANCE = 0.5, 0.25
@@ -36,6 +37,11 @@ def kelly_stakes(leads: Vector, squared_errors: Vector, variances: Vector) -> Ve
     gaps = (leads + np.sqrt(leads * leads + OPTIMISM * squared_errors)) / 2
     stakes: Vector = KELLY * gaps / np.maximum(variances + gaps * gaps, 1e-300)
     return stakes
+
+
+def bold_stakes(leads: Vector, squared_errors: Vector, variances: Vector) -> Vector:
+    """For a duel with a tiny share of delta, which has too far to go to wait until its lead is clear."""
+    return kelly_stakes(leads + BOLDNESS * np.sqrt(squared_errors), squared_errors, variances)
 
 
 class Leads(NamedTuple):

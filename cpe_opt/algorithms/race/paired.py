@@ -38,10 +38,11 @@ from cpe_solvers.rounding import relative_error
 from cpe_solvers.version_space import Constraint
 
 # The most sets to judge one by one from the start, and once the face has shrunk; and their most cells.
-FIRST_LISTED, LATER_LISTED, LISTED_CELLS = 5000, 500, 2**22
+FIRST_LISTED, LATER_LISTED, LISTED_CELLS = 5000, 2000, 2**22
+BY_ORACLE = 500  # where each set costs two calls of the user's oracle
 MOST_SWAPS = 2_000_000
 # Shares of delta: to prune a family too large to list, or for a named solver to prune a listed one.
-PRUNING_SHARE, SOLVER_SHARE = 0.75, 0.1
+PRUNING_SHARE, SOLVER_SHARE = 0.8, 0.1
 # For duels with fixed opponents, which bound the loss of a run that ends early or with a log.
 FIXED_SHARE, LOG_SHARE = 0.02, 0.35
 
@@ -52,7 +53,7 @@ def listed_sets(sets: DecisionSet, fixed: Face, limit: int) -> Listed | None:
         return None
     if sets.common_size() == 1 and sets.is_matroid:
         return ListedArms(np.flatnonzero(fixed != OUT), len(fixed))
-    limit = min(limit, LATER_LISTED) if isinstance(sets, OracleSet) else limit
+    limit = min(limit, BY_ORACLE) if isinstance(sets, OracleSet) else limit
     rows = sets.list_sets(fixed, min(limit, max(LISTED_CELLS // len(fixed), 64)))
     return None if rows is None else ListedSets(rows)
 
@@ -356,9 +357,7 @@ class PairedRace(Referee):
             swap_count = max(float(inside @ (np.bincount(groups) - inside)), 1)
             if pruning:
                 places = int(inside.sum())
-                self.swaps = SwapWealth(
-                    self.streams, groups, places, pruning / swap_count, lanes.kelly_stakes
-                )
+                self.swaps = SwapWealth(self.streams, groups, places, pruning / swap_count, lanes.bold_stakes)
         if fixed:
             by_sets = "listed" in notes
             count = max(len(notes["listed"]) - 1, 1) if by_sets else swap_count

@@ -1,6 +1,6 @@
 """How delta is shared among the wealths for independent values, and what they stake. It only steers.
 
-A stored study is replayed with `GAPS` and `arm_stakes`, so changing those needs a new file format.
+A stored study is replayed with `arm_stakes`, so changing that needs a new file format.
 """
 
 from __future__ import annotations
@@ -52,9 +52,9 @@ PATIENCE = 0.5  # an opponent stays while it trails the leader by less than this
 LOGISTIC = 1.7
 
 
-def log_prior(gap: float, spread: float) -> Vector:
-    """Weights on GAPS around this one, with tails that are heavy in octaves."""
-    octaves = np.log2(GAPS)
+def log_prior(gap: float, spread: float, gaps: Vector = GAPS) -> Vector:
+    """Weights on the gaps around this one, with tails that are heavy in octaves."""
+    octaves = np.log2(gaps)
     weights = -np.gradient(octaves) * (1 + ((octaves - math.log2(gap)) / spread) ** 2 / 5) ** -3
     return np.asarray(np.log(weights / weights.sum()))
 
@@ -103,11 +103,16 @@ def arm_terms(task: Task) -> Vector:
     return np.stack([np.where(summed, FEW_ODDS, MANY_ODDS) / most, most, summed])
 
 
-def arm_priors(most_arms: Vector) -> Vector:
-    """The side with few arms measures each of them more, and so shows the smaller part of a gap."""
-    return np.stack(
-        [log_prior(ARM_GAP * (most_arms.min() / arms) ** (1 / 3), ARM_SPREAD) for arms in most_arms]
-    )
+def arm_grid(most_arms: Vector, share: float) -> Vector:
+    """In rows: the gaps that the wealth of single arms stakes on, and each side's log prior on them.
+
+    The side with few arms measures each more, and so shows the smaller part of a gap. A wealth that is
+    only a fallback makes do with few stakes.
+    """
+    gaps = GAPS if share > ARM_SHARE else GAPS[1::3]
+    centres = ARM_GAP * (most_arms.min() / most_arms) ** (1 / 3)
+    spread = ARM_SPREAD if share == SEARCH_SHARE else NEIGHBOUR_SPREAD
+    return np.stack([gaps, *(log_prior(centre, spread, gaps) for centre in centres)])
 
 
 def floors(task: Task, open_arms: int) -> Vector:
@@ -116,14 +121,14 @@ def floors(task: Task, open_arms: int) -> Vector:
     return np.array([FLOOR_LOW * share, FLOOR_HIGH * share])
 
 
-def arm_stakes(scores: Scores, arms: Integers, floors: Vector) -> Vector:
+def arm_stakes(scores: Scores, arms: Integers, grid: Vector, floors: Vector) -> Vector:
     """The stake on each value, by side, gap and arm. `floors` is added to the gaps of each side."""
     reach, counts = scores.reach(arms), np.maximum(scores.tally.counts[arms], 1)
     # These stakes are never renewed, so a first value near one end must not make them huge.
     variance = scores.variance(arms) + UNSEEN_EXTREME * (
         reach**2 / counts + (reach.sum(axis=0) / counts) ** 2
     )
-    gaps = GAPS[:, None] * np.sqrt(variance)[:, None] + floors[:, None, None]
+    gaps = grid[:, None] * np.sqrt(variance)[:, None] + floors[:, None, None]
     limits = variance[:, None] + gaps * reach[:, None]
     stakes: Vector = np.divide(gaps, limits, out=np.zeros_like(gaps), where=limits > 0)
     return stakes
