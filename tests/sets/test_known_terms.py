@@ -278,6 +278,16 @@ def test_every_kind_of_cp_sat_constraint(kind):
     )
 
 
+def test_a_reservoir_with_negated_events():
+    model = cp_model.CpModel()
+    x, y = [model.new_bool_var(f"x{i}") for i in range(3)], [model.new_int_var(0, 3, "") for _ in range(2)]
+    model.add_reservoir_constraint_with_active([*y, 1], [2, -1, -1], [~x[0], ~x[1], x[2]], 0, 2)
+    # Nothing can be drawn unless the first event fills it.
+    known = {chosen: 0.0 for chosen in itertools.product((False, True), repeat=3) if not chosen[0]}
+    known[True, True, False] = 0.0
+    check_views(cpe.BinaryProgram.from_ortools(model, x), known, np.random.default_rng(0), 1, 2)
+
+
 def test_bad_cp_sat_input():
     model = cp_model.CpModel()
     x, y = model.new_bool_var("x"), model.new_int_var(0, 5, "y")

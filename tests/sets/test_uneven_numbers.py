@@ -61,6 +61,34 @@ def test_orderings_with_unbounded_positions_are_solved_exactly(position):
     assert weights @ sets.maximize(weights, whole_face(20)) == pytest.approx(best)
 
 
+@pytest.mark.parametrize("big", [1e8, 1e10])
+@pytest.mark.parametrize("position", [POSITIVE, (1, 4, False)])
+def test_a_big_m_lets_no_short_cycle_through(big, position):
+    arcs = list(permutations(range(5), 2))
+    rules = [({a: 1 for a in arcs if a[end] == city}, 1, 1) for city in range(5) for end in (0, 1)]
+    rules += [({(i, j): big, i: 1, j: -1}, None, big - 1) for i, j in arcs if i and j]
+    sets = cpe.BinaryProgram(arcs, rules, dict.fromkeys(range(1, 5), position))
+    tours = [frozenset(zip((0, *rest), (*rest, 0), strict=True)) for rest in permutations(range(1, 5))]
+    weights = np.array([float(arc in [(0, 1), (1, 0), (2, 3), (3, 4), (4, 2)]) for arc in arcs])
+    best = frozenset(arcs[arm] for arm in best_of(sets, weights))
+    assert best in tours
+    assert sum(weights[arcs.index(arc)] for arc in best) == 3
+
+
+def test_a_known_term_gains_nothing_from_the_solvers_tolerance():
+    rules = [({0: 1, 1: -2e9, "t": 1e9}, None, -1), ({1: 1}, 1, 1), ({0: 1, 2: 1}, 1, 1)]
+    sets = cpe.BinaryProgram(range(3), rules, {"t": FREE}, known={"t": 1e9}, goal="max").for_goal(1)
+    for chosen, term in ([0, 1, 1], 2e9 - 1), ([1, 1, 0], 2e9 - 2):
+        assert sets.known(np.array(chosen, bool)) == pytest.approx(term, abs=0.01)
+
+
+def test_a_point_that_is_not_finite_is_not_feasible():
+    """HiGHS has reported such points as solutions."""
+    program = cpe.BinaryProgram([0], [({0: 1, "t": -1}, None, 0)], {"t": POSITIVE})._engine
+    assert program.admits(np.array([1.0, 1.0]))
+    assert not program.admits(np.array([1.0, np.inf]))
+
+
 def test_balanced_duals_are_the_rounding_of_an_exact_solution(monkeypatch):
     by_column = csr_array([[3.0, -1, 0, 5], [0, 1, -7, 0], [1, 1, 1, 1]])
     columns, duals = np.array([True, True, False]), np.array([1 / 3 + 1e-9, 1, 1 / 7, 0])

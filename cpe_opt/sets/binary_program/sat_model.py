@@ -75,6 +75,7 @@ class SatModel:
         if assumed := list(bare.proto.assumptions):
             bare.proto.constraints.add().bool_and.literals.extend(assumed)
             bare.clear_assumptions()
+        _name_negated_events(bare)
         if complaint := bare.validate():
             raise Error(f"CP-SAT refuses the model: {complaint:.300}")
         return [arm for arm, _ in pairs], cls(str(bare.proto), [variable.index for _, variable in pairs])
@@ -110,6 +111,18 @@ class SatModel:
         circuits = [_Circuit(arcs, np.argsort(variables)) for arcs in rows.circuits]
         cuts = partial(_subtour_cuts, circuits) if circuits else None
         return Translation(constraints, auxiliary, known, goal, rules, cuts)
+
+
+def _name_negated_events(model: Any) -> None:
+    """Give each negated literal of a reservoir its own variable. CP-SAT 9.15 can abort the process on one."""
+    for index in range(len(model.proto.constraints)):
+        if model.proto.constraints[index].has_reservoir():
+            literals = model.proto.constraints[index].reservoir.active_literals
+            for place, literal in enumerate(list(literals)):
+                if literal < 0:
+                    active = model.new_bool_var("")
+                    literals[place] = active.index
+                    model.proto.constraints.add().exactly_one.literals.extend((active.index, ~literal))
 
 
 def _objective(proto: Any) -> tuple[dict[int, float], _Goal]:

@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from cpe_opt.sets.search.branching import Box, Relaxed, Search, require_exact
+from cpe_opt.sets.search.decimals import DIGITS
 from cpe_opt.sets.search.engine import Engine
 from cpe_opt.sets.search.faces import per_face
 from cpe_opt.sets.search.highs import solve_mip
@@ -46,8 +47,10 @@ MOST_LISTED_ARMS = 48
 # HiGHS is believed where a row's coefficients are at most this far apart, and bounds are at most these:
 # for whole columns, and for other columns and rows.
 _EVEN, _LARGEST_WHOLE, _LARGEST = 1e6, 1e6, 1e10
-# The share of its terms by which a row with a continuous column may be missed.
+# With known terms, the share of the objective that a search may leave to the excess.
 _DUST = 1e-9
+# A point that misses a row is magnified until the miss is this large, but by no more than this many bits.
+_VISIBLE, _MOST_ZOOM = 1e-3, 24
 _WHOLE_FLOATS = 2.0**53
 _SCALING_ROUNDS, _CLIMBING_STEPS, _FEW_ARMS = 20, 30, 8
 
@@ -211,10 +214,13 @@ class Program(Engine):
             raise Error("the known terms can be made as good as one likes: bound their variables")
 
     def admits(self, point: Vector) -> bool:
+        if not np.isfinite(point).all():
+            return False
         totals, separate = np.asarray(self.rows.matrix @ point), self.description.lazy_cuts
         leeway: Vector | float = 0.0
         if self.description.continuous:
-            leeway = self._inexact * _DUST * (self._magnitudes @ np.abs(point) + 1e-6)
+            # A larger share of a big-M term would hide what the row is there to forbid.
+            leeway = self._inexact * DIGITS * (self._magnitudes @ np.abs(point) + 1e-3)
         within = (self.rows.low - leeway <= totals) & (totals <= self.rows.high + leeway)
         return bool(within.all()) and (separate is None or separate(point) is None)
 
@@ -222,6 +228,33 @@ class Program(Engine):
         """Whether the rows, one at a time, leave the continuous columns no values beside these whole ones."""
         left = self._propagation.narrow(self.box.fix(np.flatnonzero(self.whole), point[self.whole]))
         return bool((left.low > left.high).any())
+
+    def refine(self, point: Vector, objective: Vector) -> tuple[float, Vector] | None:
+        """A bound and the best point with these whole columns. None if there is proven to be none.
+
+        Beside a big M, the LP solver's tolerance hides a broken row. So it solves again for the step from
+        `point`, magnified, in the continuous columns alone.
+        """
+        rows, free = self.rows, np.flatnonzero(~self.whole)
+        totals = np.asarray(rows.matrix @ point)
+        doubt = relative_error(len(point)) * (self._magnitudes @ np.abs(point))
+        low, high = rows.low - totals - doubt, rows.high - totals + doubt
+        miss = max(float(np.maximum(low, -high).max(initial=0.0)), math.ldexp(_VISIBLE, -_MOST_ZOOM))
+        zoom = math.ldexp(1.0, max(math.frexp(_VISIBLE / miss)[1], 0))
+        box, implied = (
+            Box(*((end - point)[free] * zoom for end in (each.low, each.high)))
+            for each in (self.box, self.implied)
+        )
+        steps = Relaxation(unit_rows(Rows(rows.matrix[:, free], low * zoom, high * zoom)), implied, 0, None)
+        if (solved := steps.solve(objective[free], box)) is None:
+            return None
+        gain, _, step = solved
+        if step is None:
+            raise Error("the LP solver failed on these constraints; check the sizes of their numbers")
+        refined = point.copy()
+        refined[free] += step / zoom
+        rounding = relative_error(len(point)) * (np.abs(objective[free]) @ np.abs(point[free]))
+        return float(objective @ point + gain / zoom + rounding), refined.clip(self.box.low, self.box.high)
 
     def _start(self, weights: Vector, fixed: Face, start: Mask | None = None) -> _ProgramSearch:
         search = _ProgramSearch(self, weights, fixed, self._memory or self._fresh_memory())
@@ -390,9 +423,9 @@ class _ProgramSearch(Search):
         if found == -math.inf and not free.any():
             if not program.description.continuous or program.rules_out(rounded):
                 return None
-            if best is None:
-                raise Error("the LP solver failed on these constraints; check the sizes of their numbers")
-            found = self._offer(rounded)  # only the LP can judge the continuous columns
+            if (refined := program.refine(rounded, self._objective)) is None:
+                return None
+            bound, found = min(bound, refined[0]), self._offer(refined[1])
         if found > -math.inf and self._costs is None and not free[:arms].any():
             bound = found
         parts = box.split(column, point[column]) if free.any() else ()

@@ -61,6 +61,7 @@ def solve_sat(
     ):
         _add_row(proto, columns[start:end], values[start:end], low, high)
 
+    objective = objective * (reach > 0)  # or a column that is held at 0 could overflow
     unit = math.ldexp(1.0, math.frexp(np.abs(objective) @ reach)[1] - _OBJECTIVE_BITS)
     whole = np.rint(objective / unit)
     doubt = (np.abs(objective / unit - whole) @ reach + 1) * unit * bool(objective.any())
