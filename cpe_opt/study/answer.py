@@ -150,6 +150,8 @@ def _last_best_set(snapshot: Snapshot) -> tuple[Mask, float | None]:
     unbounded = None if task.delta is None else np.inf
     if finding is not None:
         return finding.best, unbounded if snapshot.halted else finding.max_loss
+    if snapshot.feasible is not None:
+        return snapshot.feasible.copy(), unbounded
     with watched(lambda: None):  # the solve with which the study began
         found = task.sets.search(np.zeros(len(task.sets.arms)), snapshot.algorithm.fixed)
     if found is None:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from dataclasses import asdict
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cpe_opt.study.snapshot import Account, Snapshot, Values
+from cpe_opt.study.snapshot import Account, Snapshot
 from cpe_opt.study.state import State
 from cpe_opt.study.streams import joined_ranges
 from cpe_opt.study.values import VALUE
-from cpe_solvers.arrays import Integers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,11 +48,12 @@ def take_snapshot(state: State, lock: AbstractContextManager[Any]) -> Snapshot:
         account=account,
         algorithm=rounds.algorithm,
         read=rounds.read,
-        values_from=partial(_values_from, state),
+        values_from=rounds.values_from,
+        feasible=problem.origin.feasible,
         judged=not rounds.absorbed,
         finished=rounds.finished,
         # A bound within the tolerance is a certificate in all but name, so it too waits for the guards.
-        halted=stop_reason == "halted" or (rounds.proven and not account.certified),
+        halted=stop_reason == "halted" or rounds.suspended or (rounds.proven and not account.certified),
         lock=lock,
     )
 
@@ -115,24 +114,3 @@ def observations(state: State) -> pd.DataFrame:
     if state.recording is not None:
         columns["replayed"] = True
     return pd.DataFrame(columns)
-
-
-def _values_from(state: State, starts: Integers) -> Values:
-    ledger, history, arms = state.ledger, state.problem.history, np.arange(len(starts))
-    first = history.fresh_before(arms, starts)
-    counts = np.maximum(np.array(ledger.filled, np.int64) - first, 0)
-    arms, first, counts = arms[counts > 0], first[counts > 0], counts[counts > 0]
-    values = ledger.read(arms.tolist(), first.tolist(), (first + counts).tolist())
-    if ledger.past_gaps:
-        early_arms, early_first = np.array(list(ledger.past_gaps), np.int64).T
-        arms, first = np.append(arms, early_arms), np.append(first, early_first)
-        counts = np.append(counts, [len(batch) // VALUE.itemsize for batch in ledger.past_gaps.values()])
-        values = np.append(values, np.frombuffer(b"".join(ledger.past_gaps.values()), VALUE))
-    owners = arms.repeat(counts)
-    positions = history.position_of(owners, joined_ranges(first, counts))
-    if ledger.past_gaps or len(history.values):
-        owners, positions = np.append(owners, history.arms), np.append(positions, history.positions)
-        kept = np.flatnonzero(positions >= starts[owners])
-        kept = kept[np.argsort(owners[kept] << 40 | positions[kept], kind="stable")]
-        owners, positions, values = owners[kept], positions[kept], np.append(values, history.values)[kept]
-    return Values(owners, positions, state.problem.as_rewards(owners, 1, values))

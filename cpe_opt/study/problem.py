@@ -38,6 +38,7 @@ class Origin:
     only: Mask | None  # the feasible set, if there is just one
     common_seeds: bool  # a pool that is paired by default keeps distinct seeds
     format: int = 2
+    feasible: Mask | None = None  # some set, for an answer when there is no time to solve
 
 
 class Problem:
@@ -76,7 +77,8 @@ class Problem:
         earlier = read_earlier(history, arms, settings, pools)
         settings = replace(settings, paired=bool(settings.paired or earlier.paired))
         common_seeds = bool(settings.paired if pools is None else asked)
-        return cls(sets, settings, pools, Origin(earlier, _only_set(sets), common_seeds))
+        feasible = _some_set(sets)
+        return cls(sets, settings, pools, Origin(earlier, _only_set(sets), common_seeds, feasible=feasible))
 
     def trial(self, trial_id: int, arm: int, position: int, n: int, attempt: int) -> Trial:
         items, earlier = None, self._earlier_sizes[arm]
@@ -130,10 +132,14 @@ def _pairs_pools(sets: DecisionSet, settings: Settings, pools: Pools) -> bool:
     return False
 
 
-def _only_set(sets: DecisionSet) -> Mask | None:
-    """The feasible set, if there is provably just one. Raises if there is none."""
-    face = whole_face(len(sets.arms))
-    if sets.search(np.zeros(len(face)), face) is None:
+def _some_set(sets: DecisionSet) -> Mask:
+    size = len(sets.arms)
+    if (found := sets.search(np.zeros(size), whole_face(size))) is None:
         raise Error("no set is feasible, so there is nothing to choose")
-    listed = sets.list_sets(face, 1)
+    return found.chosen.copy()
+
+
+def _only_set(sets: DecisionSet) -> Mask | None:
+    """The feasible set, if there is provably just one."""
+    listed = sets.list_sets(whole_face(len(sets.arms)), 1)
     return None if listed is None or not len(listed) else np.asarray(listed[0])

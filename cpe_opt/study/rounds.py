@@ -11,14 +11,16 @@ import numpy as np
 
 from cpe_opt.algorithms import ALGORITHMS
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
+from cpe_opt.noise import Range
 from cpe_opt.study import guards
 from cpe_opt.study.facts import Checked, Judged, Planned, Restarted
 from cpe_opt.study.interrupts import uninterrupted
 from cpe_opt.study.ledger import Ledger
 from cpe_opt.study.problem import Problem
 from cpe_opt.study.settings import Settings
-from cpe_opt.study.snapshot import TracePoint
-from cpe_opt.study.streams import keyed
+from cpe_opt.study.snapshot import TracePoint, Values
+from cpe_opt.study.streams import joined_ranges, keyed
+from cpe_opt.study.values import VALUE
 from cpe_solvers.arrays import OPEN, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Stats
@@ -87,6 +89,8 @@ class Rounds:
         self.finished = False  # the algorithm has nothing more to do under the present limits
         self.absorbed = False  # the current round is absorbed, but its finding is not adopted yet
         self.checked: Checked | None = None  # since the last finding
+        self.suspended = False  # a proof waits until the current round has read values that it left out
+        self._learnt: Range | None = None  # the working range at the last check of a proof
         self.trace: list[TracePoint] = []
         self._next_check = _FIRST_CHECK
         self._changing = False
@@ -110,7 +114,7 @@ class Rounds:
     @property
     def proven(self) -> bool:
         """Whether the algorithm's bound is within the tolerance. A certificate needs the guards too."""
-        return self._max_loss <= self._tolerance and self.task.delta is not None
+        return self._max_loss <= self._tolerance and self.task.delta is not None and not self.suspended
 
     @property
     def certified(self) -> bool:
@@ -142,7 +146,8 @@ class Rounds:
         if self.retired:
             return Restarted([])
         if not self.absorbed and (self.proven or (self.current is None and self._check_due())):
-            return self._check(replayed)
+            unread = self._left_unread() if self.proven else None
+            return self._check(replayed) if unread is None else Planned(unread, Stats())
         if self.current is None:
             plan, work = self._counting_work(self.algorithm.plan)
             return Planned(plan and self._within_reach(plan), work)
@@ -154,13 +159,14 @@ class Rounds:
         if plan is None:
             self.finished, self._next_check = True, 0  # the last word is checked too
             return
+        self.suspended = self._guarded and self.proven
         history, starts = self._problem.history, self.read[plan.arms]
         ends = history.fresh_before(plan.arms, starts + plan.counts)
         self.current = Round(plan, history.fresh_before(plan.arms, starts), ends)
 
     def conclude(self, finding: Finding) -> None:
         self._absorb()
-        self._changing = True
+        self._changing, self.suspended = True, False
         self.algorithm.adopt(finding)
         if self.current is not None and len(self.current.plan.arms):
             open_arms = int(np.count_nonzero(finding.fixed == OPEN))
@@ -172,6 +178,35 @@ class Rounds:
     def note(self, checked: Checked) -> None:
         known = self._values_known()
         self.checked, self._next_check = checked, max(known * (2 if known < _LONG_RUN else 8), _FIRST_CHECK)
+        self._learnt = self.algorithm.working_range() if checked.final else None
+
+    def notice(self, arm: int, values: bytes) -> None:
+        """Have a proof checked again if these values, which came after it, leave the range that it learnt."""
+        if self.checked is not None and (learnt := self._learnt) is not None:
+            rewards = self._problem.as_rewards(np.array([arm]), 1, np.frombuffer(values, VALUE))
+            if rewards.min() < learnt.low[arm] or rewards.max() > learnt.high[arm]:
+                self.checked = None
+
+    def values_from(self, starts: Integers) -> Values:
+        """All values from a position of each arm's stream on, past gaps too."""
+        ledger, history, arms = self._ledger, self._problem.history, np.arange(len(starts))
+        first = history.fresh_before(arms, starts)
+        counts = np.maximum(np.array(ledger.filled, np.int64) - first, 0)
+        arms, first, counts = arms[counts > 0], first[counts > 0], counts[counts > 0]
+        values = ledger.read(arms.tolist(), first.tolist(), (first + counts).tolist())
+        if ledger.past_gaps:
+            early_arms, early_first = np.array(list(ledger.past_gaps), np.int64).T
+            arms, first = np.append(arms, early_arms), np.append(first, early_first)
+            counts = np.append(counts, [len(batch) // VALUE.itemsize for batch in ledger.past_gaps.values()])
+            values = np.append(values, np.frombuffer(b"".join(ledger.past_gaps.values()), VALUE))
+        owners = arms.repeat(counts)
+        positions = history.position_of(owners, joined_ranges(first, counts))
+        if ledger.past_gaps or len(history.values):
+            owners, positions = np.append(owners, history.arms), np.append(positions, history.positions)
+            kept = np.flatnonzero(positions >= starts[owners])
+            kept = kept[np.argsort(owners[kept] << 40 | positions[kept], kind="stable")]
+            owners, positions, values = owners[kept], positions[kept], np.append(values, history.values)[kept]
+        return Values(owners, positions, self._problem.as_rewards(owners, 1, values))
 
     def check_intact(self) -> None:
         """A fault half-way through a change, as when memory runs out, must not count a round twice."""
@@ -234,6 +269,30 @@ class Rounds:
 
     def _check_due(self) -> bool:
         return self._guarded and self._values_known() >= self._next_check
+
+    def _left_unread(self) -> Plan | None:
+        """A round over values that a learnt range has not seen: any that lie beyond it, and then history.
+
+        Such a range assumes that there are no values far outside it, so the study must not hold one.
+        """
+        learnt, finding = self.algorithm.working_range(), self.algorithm.finding
+        if learnt is None or finding is None:
+            return None
+        read, arms = self.read, np.arange(len(self.read))
+        owners, positions, values = self.values_from(read)
+        if len(beyond := np.flatnonzero((values < learnt.low[owners]) | (values > learnt.high[owners]))):
+            first = beyond[positions[beyond].argmin()]
+            needed = arms == owners[first]
+            if self.task.paired:  # there, a value counts by how it differs from the answer's and a rival's
+                needed |= finding.best | (arms == np.where(finding.best, -1, read).argmax())
+            ends = needed * (positions[first] + 1)
+        else:
+            ends = self._problem.history.position_of(arms, np.zeros_like(read))
+            if (ends <= read).all():
+                return None
+            if self.task.paired:  # a round compares its arms only as far as the shortest
+                ends = ends.clip(max=ends[ends > read].min())
+        return Plan(np.flatnonzero(ends > read), (ends - read)[ends > read])
 
     def _check(self, replayed: bool) -> Checked:
         problem, task, filled = self._problem, self.task, np.array(self._ledger.filled, np.int64)

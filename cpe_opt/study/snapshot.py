@@ -75,6 +75,7 @@ class Snapshot:
     algorithm: Algorithm
     read: Integers  # how many positions of each arm's stream the algorithm has absorbed
     values_from: Callable[[Integers], Values]  # all from a position of each arm on, past gaps too
+    feasible: Mask | None  # the set with which the study began; a file of format 1 has none
     judged: bool  # False between absorbing a round and adopting its finding
     finished: bool  # the algorithm has nothing more to do under the present limits
     halted: bool  # the assumptions are in doubt, and so is every bound

@@ -213,6 +213,8 @@ class State:
     def _take_in(self, trial: int, values: bytes) -> None:
         self.failures.resolve(trial)
         self.ledger.record(trial, values)
+        if self.rounds.checked is not None:
+            self.rounds.notice(self.ledger.arms[trial], values)
 
     def _screened(self, trial: int, values: bytes) -> bytes:
         """The values as they are kept. Notes whether they are out of range."""

@@ -1,9 +1,12 @@
 """Whatever happens to a trial is a stored fact, and running again never quietly draws a replacement."""
 
+import contextlib
+
 import pytest
 
 import cpe_opt as cpe
 from cpe_opt.study import Recording, RefusedValueError
+from cpe_solvers.stopping import Stopped
 from tests.study.support import PAIR, TIED, coin, explore, fair, finish, step, streams, study
 
 LATENCY = {"goal": "min", "noise": cpe.Bounded(0, 200), "tolerance": 1}
@@ -224,3 +227,23 @@ def test_saving_keeps_all_that_happened(path):
     for other in (running, study()):
         with pytest.raises(cpe.Error, match="already"):
             other.save(path)
+
+
+@pytest.mark.parametrize("huge", [float("inf"), 1e300, 10**400], ids=["inf", "float", "int"])
+def test_a_value_too_large_to_keep_is_not_measured_again(huge):
+    running, measured = study(PAIR), []
+    for _ in range(2):
+        with contextlib.suppress(cpe.RunError):
+            running.run(lambda trial: measured.append(trial.id) or (huge if trial.id == 0 else 0.5))
+    assert measured.count(0) == 1 and running.result().stop_reason == "failure"
+
+
+def test_a_stop_before_the_first_finding_waits_for_no_solve(path, monkeypatch):
+    study(storage=path).close()
+    opened = cpe.Study.open(path)
+
+    def stopped(*_):
+        raise Stopped
+
+    monkeypatch.setattr(cpe.TopK, "search", stopped)
+    assert len(opened.result().best) == 2

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from cpe_opt.noise import LARGEST_VALUE
 from cpe_opt.study.errors import RefusedValueError, RunError, TrialError
 from cpe_opt.study.facts import FailureKind
 from cpe_opt.study.interrupts import Interrupts
@@ -229,6 +230,8 @@ class Dispatcher:
 def _is_not_finite(value: Any) -> bool:
     """Such a value is how the measurement came out, whereas None or text is a mistake in `measure`."""
     try:
-        return value is not None and not np.isfinite(np.asarray(value, float)).all()
-    except (TypeError, ValueError, OverflowError):
+        return value is not None and not (np.abs(np.asarray(value, float)) <= LARGEST_VALUE).all()
+    except OverflowError:
+        return True
+    except (TypeError, ValueError):
         return False

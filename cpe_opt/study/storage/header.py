@@ -52,9 +52,9 @@ class Header:
     def from_row(cls, row: Row) -> Header:
         head = json.loads(row.head)
         arrays: dict[str, Any] = dict(arrays_of(head, row.body))
-        only = arrays.pop("only", None)
+        only, feasible = arrays.pop("only", None), arrays.pop("feasible", None)
         earlier = Earlier(**arrays, **head.get("history", {}))
-        origin = Origin(earlier, only, head.get("common_seeds", False), head.get("format", 1))
+        origin = Origin(earlier, only, head.get("common_seeds", False), head.get("format", 1), feasible)
         return cls(head["id"], head["arms"], head["sets"], _ADDED_IN_FORMAT_2 | head["settings"], origin)
 
     def to_row(self) -> Row:
@@ -67,7 +67,8 @@ class Header:
             "settings": self.settings,
         }
         head |= {"format": origin.format, "common_seeds": origin.common_seeds, "history": history}
-        return with_arrays("study", head, arrays | ({} if origin.only is None else {"only": origin.only}))
+        arrays |= {"only": origin.only, "feasible": origin.feasible}
+        return with_arrays("study", head, {name: each for name, each in arrays.items() if each is not None})
 
     def build_sets(self) -> DecisionSet:
         advice = "give them again, as in Study.open(path, sets=...)"
