@@ -288,6 +288,27 @@ def test_a_reservoir_with_negated_events():
     check_views(cpe.BinaryProgram.from_ortools(model, x), known, np.random.default_rng(0), 1, 2)
 
 
+def test_a_rectangle_with_one_absent_side_is_in_nobodys_way():
+    model = cp_model.CpModel()
+    x = [model.new_bool_var(f"x{i}") for i in range(5)]
+    y, z = model.new_int_var(-1, 2, ""), model.new_int_var(0, 3, "")
+    across, up = (
+        [
+            model.new_optional_fixed_size_interval_var(s, 2, x[i], "")
+            for s, i in zip((y, z, 1), side, strict=True)
+        ]
+        for side in [(4, 4, 1), (0, 0, 4)]
+    )
+    model.add_no_overlap_2d(across, up)
+    for arm, value in (0, 1), (3, 0), (4, 1):
+        model.add(x[arm] == value)
+    model.maximize(4 * y - 8 * z)
+    sets = cpe.BinaryProgram.from_ortools(model, x).for_goal(1).thorough()
+    # Without x1 the third rectangle is absent, which leaves room for y = 2 and z = 0.
+    best = sets.search(np.array([-5.0, 3, 7, -8, -1]), whole_face(5))
+    assert (best.chosen.tolist(), sets.known(best.chosen)) == ([True, False, True, False, True], 8)
+
+
 def test_bad_cp_sat_input():
     model = cp_model.CpModel()
     x, y = model.new_bool_var("x"), model.new_int_var(0, 5, "y")

@@ -75,9 +75,10 @@ class SatModel:
         if assumed := list(bare.proto.assumptions):
             bare.proto.constraints.add().bool_and.literals.extend(assumed)
             bare.clear_assumptions()
-        _name_negated_events(bare)
         if complaint := bare.validate():
             raise Error(f"CP-SAT refuses the model: {complaint:.300}")
+        _name_negated_events(bare)
+        _join_rectangles(bare)
         return [arm for arm, _ in pairs], cls(str(bare.proto), [variable.index for _, variable in pairs])
 
     def as_program(self, arms: Sequence[Hashable]) -> Translation:
@@ -123,6 +124,33 @@ def _name_negated_events(model: Any) -> None:
                     active = model.new_bool_var("")
                     literals[place] = active.index
                     model.proto.constraints.add().exactly_one.literals.extend((active.index, ~literal))
+
+
+def _join_rectangles(model: Any) -> None:
+    """Make each rectangle's two sides present together. Otherwise CP-SAT 9.15 proves false optima."""
+    constraints = model.proto.constraints
+    for index in range(len(constraints)):
+        if not constraints[index].has_no_overlap_2d():
+            continue
+        given = constraints[index].no_overlap_2d
+        rectangles = [[x, y] for x, y in zip(given.x_intervals, given.y_intervals, strict=True)]
+        for sides in rectangles:
+            across, up = (list(constraints[side].enforcement_literal) for side in sides)
+            if across != up:
+                present = model.new_bool_var("").index
+                constraints.add().bool_or.literals.extend([present, *(~each for each in across + up)])
+                for literal in across + up:
+                    constraints.add().bool_or.literals.extend([~present, literal])
+                for place, side in enumerate(sides):
+                    sides[place], joined = len(constraints), constraints.add()
+                    joined.interval.copy_from(constraints[side].interval)
+                    joined.enforcement_literal.append(present)
+        # It moves to the end, since intervals must come before their use.
+        moved = constraints.add()
+        moved.enforcement_literal.extend(list(constraints[index].enforcement_literal))
+        moved.no_overlap_2d.x_intervals.extend([x for x, _ in rectangles])
+        moved.no_overlap_2d.y_intervals.extend([y for _, y in rectangles])
+        constraints[index].copy_from(type(moved)())
 
 
 def _objective(proto: Any) -> tuple[dict[int, float], _Goal]:
