@@ -22,10 +22,10 @@ from cpe_solvers.errors import Error
 
 # A working range is wider than the values by this share of their width at each end, and by up to
 # TAIL_MARGIN more where the most extreme value carries all of the variance.
-MARGIN, TAIL_MARGIN = 0.1, 2.0
+MARGIN, TAIL_MARGIN = 0.1, 4.0
 # The answer rests on enough values of each of its arms to show, with chance 1 − delta, any kind of value
 # that is this common; and on more, up to so many times, where the values' kurtosis points to rarer ones.
-COMMON, LEAST_VALUES, PER_KURTOSIS, MOST_TIMES = 0.015, 150, 2.0, 5
+COMMON, LEAST_VALUES, PER_KURTOSIS, MOST_TIMES = 0.015, 150, 4.0, 5
 # Any arm's worth may lie in a rare value. So before the first bet the arms share twice as many values as
 # an answer's arm needs, and none gets fewer than this.
 FEWEST_VALUES = 20
