@@ -138,31 +138,26 @@ class SetWealth:
     def against_opponents(
         self, accounts: list[Account], answer: Mask, known: float, rounding: float
     ) -> Bets | None:
-        totals = np.concatenate([self._scores.total(each.parts, self._arms) for each in accounts], axis=1)
-        if not np.isfinite(totals).all():  # a variance has no bound yet
-            return None
-        stakes = np.concatenate([each.staked for each in accounts])
-        own = np.where(answer[self._arms], totals[1], totals[0])
-        knowns = np.concatenate([each.known for each in accounts])
-        base = (
-            np.concatenate([each.log_shares for each in accounts]) + own.sum(axis=1) + knowns - stakes * known
-        )
-        base -= rounding * (np.abs(totals).sum(axis=(0, 2)) + np.abs(knowns) + stakes * abs(known))
-        return Bets(
-            answer,
-            known,
-            self._arms,
-            base,
-            totals[0] - totals[1],
-            stakes,
-            self.bonus(accounts, answer),
-            rounding,
-        )
-
-    def bonus(self, accounts: list[Account], answer: Mask) -> Vector:
-        """A best set's bets are fair only if it is also paid its lead over each opponent."""
-        key = answer.tobytes()
-        return np.concatenate([each.played.get(key, 0 * each.staked) for each in accounts])
+        """A row for each account and stake. Only the rounds against the answer earn a bonus."""
+        held, rows = answer[self._arms].astype(float), []
+        slopes = np.empty((len(accounts), *self._shape[2:]))
+        for account, own in zip(accounts, slopes, strict=True):
+            lower, upper = totals = self._scores.total(account.parts, self._arms)
+            size = np.abs(totals).sum(axis=(0, 2)) + np.abs(account.known) + account.staked * abs(known)
+            if not np.isfinite(size).all():  # a variance has no bound yet
+                return None
+            np.subtract(lower, upper, out=own)
+            base = (
+                account.log_shares
+                + lower @ (1 - held)
+                + upper @ held
+                + account.known
+                - account.staked * known
+            )
+            bonus = account.played.get(answer.tobytes(), 0 * account.staked)
+            rows.append([base - rounding * size, account.staked, bonus])
+        base, stakes, bonus = np.concatenate(rows, axis=1)
+        return Bets(answer, known, self._arms, base, slopes.reshape(len(base), -1), stakes, bonus, rounding)
 
     def against_neighbours(
         self, account: Account, answer: Mask, charge: float, nearest: int, rounding: float

@@ -124,14 +124,9 @@ class Ledger:
 
     def read(self, arms: Iterable[int], starts: Iterable[int], ends: Iterable[int]) -> Vector:
         """A stretch of each arm's values before its first gap, arm after arm."""
-        stretches = [
-            memoryview(self._streams[arm])[start * _WIDTH : end * _WIDTH]
-            for arm, start, end in zip(arms, starts, ends, strict=True)
-        ]
-        try:
-            return np.frombuffer(bytearray().join(stretches), VALUE)
-        finally:
-            del stretches  # a stream cannot grow while a view of it lives, as one would in a traceback
+        spans = zip(arms, starts, ends, strict=True)
+        stretches = (self._streams[arm][start * _WIDTH : end * _WIDTH] for arm, start, end in spans)
+        return np.frombuffer(bytearray().join(stretches), VALUE)
 
     def cost(self) -> float:
         """The price of all trials that are no longer pending, failed ones too; 1 a sample by default."""
