@@ -540,6 +540,7 @@ def test_dask_reruns_nothing_behind_the_studys_back_and_new_workers_are_used(tmp
 
     def die_on_trial_10(trial):
         if trial.id == 10:
+            time.sleep(1.5)  # a death while other results are on their way can leave a future unresolved
             with deaths.open("a") as file:
                 file.write("x")
             os._exit(1)
@@ -561,7 +562,7 @@ def test_dask_reruns_nothing_behind_the_studys_back_and_new_workers_are_used(tmp
 
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster, Client(cluster) as client:
-        on_cluster = partial(explore, sets=PAIR, budget=24, executor=client.get_executor())
+        on_cluster = partial(explore, sets=PAIR, budget=24, executor=client.get_executor(), timeout=90)
         killed = on_cluster(die_on_trial_10, on_failure=0)
         rng = np.random.default_rng(0)
         held = on_cluster(lambda trial: rng.random())
