@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cpe_opt.evidence.scores import SIGNS
 from cpe_opt.noise import Range
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, lead
 from cpe_solvers.family import Family
@@ -23,8 +24,6 @@ from cpe_solvers.version_space import Constraint
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# Two rows stand for an arm's two sides: a lower bound on its mean, and one on minus its mean.
-SIGNS = np.array([[1.0], [-1.0]])
 # The share of an e-process that the worst value may take, before and after its common part is subtracted.
 RISK, MOST_RISK = 0.8, 0.92
 # Gram matrices are kept for blocks of this many arms, so that time and memory grow only as the arms do.

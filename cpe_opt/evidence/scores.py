@@ -114,7 +114,10 @@ class NormalScores(Scores):
 
 
 class BoundedScores(Scores):
-    """G = Σ (θ·end + log_payoff(θZ)), where Z is a value's height above its side's end of the range."""
+    """G = Σ (θ·end + g), where Z is a value's height above its side's end of the range.
+
+    The payoff is g = 1 − t + log(t + θZ), for any t > 0. As y·e^(1 − y) <= 1, exp(g − θ·EZ) is an e-value.
+    """
 
     def __init__(self, tally: Tally, values: Range, pool_sizes: Integers | None) -> None:
         super().__init__(tally)
@@ -168,14 +171,8 @@ class BoundedScores(Scores):
         return np.asarray(np.maximum(SIGNS * means - ends, 0))
 
 
-def log_payoff(cushions: Vector, staked_heights: Vector) -> Vector:
-    """g = 1 − t + log(t + θZ), for Z >= 0 and t > 0. As y·e^(1 − y) <= 1, exp(g − θ·EZ) is an e-value."""
-    payoff: Vector = 1 - cushions + np.log(cushions + staked_heights)
-    return payoff
-
-
 def cushion(stake: Vector, height: Vector, square: Vector) -> Vector:
-    """The t that makes the most of `log_payoff`, for heights with this mean and mean square.
+    """The t that makes the most of the payoff, for heights with this mean and mean square.
 
     Exact if the values take two levels, one of them 0, which is the worst case. Any t > 0 is valid.
     """

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
 from cpe_opt.algorithms.race.independent import IndependentRace
 from cpe_opt.algorithms.race.paired import PairedRace, swap_groups
@@ -55,9 +56,7 @@ class EmpiricalRace(Algorithm):
 
     def __init__(self, task: Task, noise: ArmNoise) -> None:
         super().__init__(task)
-        if task.delta is None:
-            raise Error("algorithm 'race' needs delta; for a budget alone use 'challenger'")
-        self._noise, self._log_risk = noise, -math.log(task.delta)
+        self._noise, self._log_risk = noise, -math.log(needs.delta(task, "race"))
         self._least = math.ceil(max(self._log_risk / COMMON, LEAST_VALUES))
         self._streams = Streams(len(task.sets.arms))
         self._race: IndependentRace | PairedRace | None = None

@@ -12,6 +12,7 @@ from cpe_opt.algorithms.base import Notes
 from cpe_opt.evidence.gram import RISK, FavouriteBet, OpenBet, Replicates, reach_below
 from cpe_opt.noise import Range
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.listing import on_face
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.version_space import Constraint
 
@@ -138,7 +139,7 @@ class Pruning:
     def favourites(self, fixed: Face) -> list[Mask]:
         """An earlier leader, if any, whose loss may have a better bound than the present leader's."""
         bets = [bet for bet in self._ranked() if isinstance(bet, FavouriteBet)]
-        return [bet.favourite for bet in bets[:1] if _on_face(bet.favourite, fixed)]
+        return [bet.favourite for bet in bets[:1] if on_face(bet.favourite, fixed)]
 
     def _constraint(self, bet: OpenBet | FavouriteBet, leader: Mask) -> Constraint:
         if isinstance(bet, OpenBet):
@@ -219,7 +220,7 @@ class Pruning:
     def _is_useful(self, live: LiveBet, fixed: Face) -> bool:
         young = self._clock() - live.opened <= LIFE * live.horizon
         if isinstance(live.bet, FavouriteBet):
-            return young and not live.bet.void and _on_face(live.bet.favourite, fixed)
+            return young and not live.bet.void and bool(on_face(live.bet.favourite, fixed))
         return (young or not self._by_exchanges) and not live.bet.void
 
     def _next_share(self, kind: type) -> float:
@@ -246,7 +247,3 @@ class Pruning:
     def _require_within_face(self, arms: Integers) -> None:
         if not self._open[arms].all():
             raise ValueError("an arm that has missed replicates cannot open again")
-
-
-def _on_face(chosen: Mask, fixed: Face) -> bool:
-    return bool((chosen == fixed)[fixed != OPEN].all())

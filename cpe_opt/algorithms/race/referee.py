@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Task
 from cpe_opt.algorithms.race.views import Rival, View
 from cpe_opt.evidence.wealth import Bound
@@ -39,9 +40,7 @@ class Referee(Algorithm):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        if task.delta is None:
-            raise Error("algorithm 'race' needs delta; for a budget alone use 'challenger'")
-        self.delta = task.delta
+        self.delta = needs.delta(task, "race")
         self._worth = 0.0  # about how many samples an open arm costs in a round
         self._failed_proofs, self._next_proof = 0, 0
 
