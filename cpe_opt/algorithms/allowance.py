@@ -47,8 +47,8 @@ class Allowance:
             price = ones if task.price is None else task.price
             # Three draws at 0.1 must fit into 0.3.
             limits.append(Limit(price, max(task.max_cost * (1 + 1e-14) - float(price @ counts), 0.0)))
-        if (supply := task.pool_sizes if task.supply is None else task.supply) is not None:
-            room = (supply - counts).astype(float)
+        if task.supply is not None:
+            room = (task.supply - counts).astype(float)
             limits.append(Limit(ones, float(room.sum())))
         for limit in limits:
             room = np.minimum(room, limit.covers(slice(None)))

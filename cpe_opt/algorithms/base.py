@@ -52,6 +52,10 @@ class Task:
     seed: int = 0
     queries: list[Query | VersionSpace] | None = None  # if a list, each disagreement query is added to it
 
+    def __post_init__(self) -> None:
+        if self.supply is None:
+            self.supply = self.pool_sizes
+
 
 @dataclass(frozen=True, slots=True)
 class Plan:

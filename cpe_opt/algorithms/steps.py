@@ -32,7 +32,7 @@ class Published(Algorithm):
         super().__init__(task)
         default = "challenger" if task.delta is None else "race"
         unsupported = {
-            "items": task.pool_sizes is not None or task.supply is not None,
+            "items": task.supply is not None,
             "rounds": task.rounds is not None,
             "paired values": task.paired and not may_pair,
             "known terms in the objective": task.sets.has_known,

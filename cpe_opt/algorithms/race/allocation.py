@@ -86,9 +86,8 @@ class Allocation:
     def __init__(self, task: Task, standings: Standings, errors: Errors, drawn: Integers, done: int) -> None:
         self._task, self._standings, self._errors, self._done = task, standings, errors, done
         self._allowance = Allowance.left_by(task, drawn)
-        supply = task.pool_sizes if task.supply is None else task.supply
         self.left: Vector = np.where(
-            errors.active, np.inf if supply is None else (supply - drawn)[standings.arms], 0.0
+            errors.active, np.inf if task.supply is None else (task.supply - drawn)[standings.arms], 0.0
         )
         self._active = self.left > 0
         price = np.ones(len(self.left)) if task.price is None else task.price[standings.arms]

@@ -230,7 +230,7 @@ class EmpiricalRace(Algorithm):
 
     def _top_up(self, wanted: Integers) -> Plan | None:
         task, lengths = self.task, self._streams.lengths
-        supply = task.pool_sizes if task.supply is None else task.supply
+        supply = task.supply
         if task.logged is not None and (np.minimum(wanted, task.logged) > lengths).any():
             supply = task.logged
         counts = (wanted if supply is None else np.minimum(wanted, supply)) - lengths

@@ -94,8 +94,7 @@ def last_replicate(task: Task, arms: Integers, start: int) -> float:
     """Where the arms' log or their items end."""
     if task.logged is not None and start < task.logged[arms].min():
         return int(task.logged[arms].min())
-    supply = task.pool_sizes if task.supply is None else task.supply
-    return math.inf if supply is None else int(supply[arms].min())
+    return math.inf if task.supply is None else int(task.supply[arms].min())
 
 
 def round_end(task: Task, lengths: Integers, arms: Integers, leads: Leads, half_way: float, done: int) -> int:
