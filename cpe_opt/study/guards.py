@@ -16,8 +16,7 @@ import numpy as np
 from cpe_opt.algorithms.base import Algorithm
 from cpe_opt.evidence.tally import Tally
 from cpe_opt.noise import ArmNoise
-from cpe_opt.study.streams import joined_ranges
-from cpe_solvers.arrays import Integers, Mask, Vector, lead, whole_face
+from cpe_solvers.arrays import Integers, Mask, Vector, joined_ranges, lead, whole_face
 
 # A guard objects to what honest values would show less often than once in e**_ALARM looks.
 _ALARM = math.log(1e5)

@@ -10,8 +10,8 @@ import numpy as np
 
 from cpe_opt.study.snapshot import Account, Snapshot
 from cpe_opt.study.state import State
-from cpe_opt.study.streams import joined_ranges
 from cpe_opt.study.values import VALUE
+from cpe_solvers.arrays import joined_ranges
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -19,9 +19,9 @@ from cpe_opt.study.ledger import Ledger
 from cpe_opt.study.problem import Problem
 from cpe_opt.study.settings import Settings
 from cpe_opt.study.snapshot import TracePoint, Values
-from cpe_opt.study.streams import joined_ranges, keyed
+from cpe_opt.study.streams import keyed
 from cpe_opt.study.values import VALUE
-from cpe_solvers.arrays import OPEN, Integers, Mask, Vector
+from cpe_solvers.arrays import OPEN, Integers, Mask, Vector, joined_ranges
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Stats
 from cpe_solvers.registry import resolve_solver

@@ -8,8 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cpe_opt.study.streams import joined_ranges
-from cpe_solvers.arrays import Integers
+from cpe_solvers.arrays import Integers, joined_ranges
 
 Marks: TypeAlias = Callable[[], Iterable[tuple[int, int]]]
 _SORTED_AT_ONCE = 2**16

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cpe_opt.tables.history import Earlier
-from cpe_solvers.arrays import Integers, Vector
+from cpe_solvers.arrays import Integers, Vector, joined_ranges
 from cpe_solvers.errors import Error
 
 LARGEST_TABLE = 200_000_000  # arms times items; each pair takes four bytes
@@ -22,12 +22,6 @@ _STRIDE = 2**40  # arm * _STRIDE + position sorts by arm, then position
 def keyed(seed: int, purpose: str) -> int:
     """A seed for our own use. Users seed NumPy with the same small numbers, and must not get our streams."""
     return int.from_bytes(hashlib.sha256(f"cpe-opt {purpose} {seed}".encode()).digest()[:15])
-
-
-def joined_ranges(starts: Integers, counts: Integers) -> Integers:
-    """`range(start, start + count)` for each pair, end to end."""
-    shifts: Integers = (starts - (counts.cumsum() - counts)).repeat(counts)
-    return np.arange(len(shifts)) + shifts
 
 
 class Pools:

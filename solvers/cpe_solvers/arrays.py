@@ -21,3 +21,9 @@ def whole_face(arm_count: int) -> Face:
 def lead(weights: Vector, chosen: Mask, rival: Mask) -> float:
     """⟨w, chosen − rival⟩, summed over the differing arms alone, so that shared ones cost no precision."""
     return float(weights[chosen & ~rival].sum() - weights[rival & ~chosen].sum())
+
+
+def joined_ranges(starts: Integers, counts: Integers) -> Integers:
+    """`range(start, start + count)` for each pair, end to end."""
+    shifts: Integers = (starts - (counts.cumsum() - counts)).repeat(counts)
+    return np.arange(len(shifts)) + shifts
