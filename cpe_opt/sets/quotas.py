@@ -14,7 +14,7 @@ from cpe_opt.sets.search import constraints, counts
 from cpe_opt.sets.search.faces import per_face
 from cpe_opt.sets.search.swaps import swap_margins
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
-from cpe_solvers.family import Margins
+from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.linear import LinearDescription
 
 
@@ -35,7 +35,7 @@ class _Contests:
         """The contenders, so that each group has its winners, ending in the worst, then its best loser."""
         costs = -weights[self.arms]
         if len(self.starts) == 1:
-            order = np.argpartition(costs, cut := self.winners[0])
+            order = costs.argpartition(cut := int(self.winners[0]))
             worst = costs[order[:cut]].argmax()
             order[worst], order[cut - 1] = order[cut - 1], order[worst]
         else:
@@ -58,10 +58,14 @@ class Quotas(DecisionSet):
         self.arms = arms
         self._group = np.repeat(np.arange(len(sizes)), sizes)
         self._quotas = np.array(quotas, dtype=np.int64)
+        self._size = sum(quotas)
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
         contests = self._contests(fixed)
         return None if contests is None else contests.chosen(contests.ranked(weights))
+
+    def search(self, weights: Vector, fixed: Face) -> Optimum | None:
+        return None if (chosen := self.maximize(weights, fixed)) is None else Optimum(chosen)
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:
         if (contests := self._contests(fixed)) is None:
@@ -98,7 +102,7 @@ class Quotas(DecisionSet):
         return counts.log_of([0, 0, 0 if contests is None else int(contests.winners @ contests.losers)])
 
     def common_size(self) -> int:
-        return int(self._quotas.sum())
+        return self._size
 
     def quota_groups(self) -> Integers:
         return self._group

@@ -11,6 +11,7 @@ Integers: TypeAlias = NDArray[np.int64]
 Face: TypeAlias = NDArray[np.int8]  # OPEN, OUT or IN for each arm
 
 OPEN, OUT, IN = -1, 0, 1
+_SIGNS = np.array([-1.0, 1.0])
 
 
 def whole_face(arm_count: int) -> Face:
@@ -18,9 +19,15 @@ def whole_face(arm_count: int) -> Face:
     return np.full(arm_count, OPEN, dtype=np.int8)
 
 
+def face_around(chosen: Mask, is_open: Mask) -> Face:
+    """The face that leaves these arms open, and fixes all others as `chosen` has them."""
+    return chosen.astype(np.int8) | -is_open.astype(np.int8)  # OPEN has every bit set
+
+
 def lead(weights: Vector, chosen: Mask, rival: Mask) -> float:
     """⟨w, chosen − rival⟩, summed over the differing arms alone, so that shared ones cost no precision."""
-    return float(weights[chosen & ~rival].sum() - weights[rival & ~chosen].sum())
+    differing = (chosen != rival).nonzero()[0]
+    return float(weights[differing].dot(_SIGNS.take(chosen[differing])))
 
 
 def joined_ranges(starts: Integers, counts: Integers) -> Integers:

@@ -68,7 +68,9 @@ class Oracle:
 
     def _charge(self, began: float) -> None:
         """A user's own oracle is charged each call of its function, however many one question took."""
-        seen, now = self._calls_seen, self.family.calls_made()
-        self.stats.oracle_calls += 1 if now is None or seen is None else now - seen
-        self._calls_seen = now
+        if (seen := self._calls_seen) is None:
+            self.stats.oracle_calls += 1
+        else:
+            self._calls_seen = now = self.family.calls_made() or 0
+            self.stats.oracle_calls += now - seen
         self.stats.oracle_seconds += perf_counter() - began

@@ -9,7 +9,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from cpe_solvers.arrays import OPEN, Face, Mask
+from cpe_solvers.arrays import OPEN, Face, Mask, face_around
 from cpe_solvers.family import Family
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.region import Region
@@ -59,9 +59,9 @@ class Solver(ABC):
         leader, face = space.leader, space.fixed
         is_open = face == OPEN
         for constraint in space.constraints:
-            if not is_open.any():
+            if not np.count_nonzero(is_open):
                 break
-            kept = is_open & ~(arm_gains(oracle, constraint, leader, face, level=0.0) < 0)
+            is_open &= ~(arm_gains(oracle, constraint, leader, face, level=0.0) < 0)
             # The version space lies on the smaller face, where the next constraint has fewer sets to beat.
-            is_open, face = kept, np.where(kept, np.int8(OPEN), leader)
+            face = face_around(leader, is_open)
         return Decision(leader, is_open * np.int8(Verdict.UNKNOWN))

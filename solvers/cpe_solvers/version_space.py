@@ -99,7 +99,9 @@ def best_rival(
 def best_gains(margins: Margins, weights: Vector, rival: Mask) -> Vector:
     """For each arm, an upper bound on ⟨weights, v − rival⟩ over the sets v that differ from `rival` on it."""
     ahead = lead(weights, margins.chosen, rival)
-    return np.where(margins.chosen == rival, ahead - margins.loss, ahead + margins.excess)
+    gains = ahead - margins.loss
+    gains[margins.chosen != rival] = ahead + margins.excess
+    return gains
 
 
 class LinearGain:
@@ -110,16 +112,16 @@ class LinearGain:
     def __init__(self, oracle: Oracle, constraint: Constraint, leader: Mask, fixed: Face) -> None:
         self.oracle, self.leader, self.fixed = oracle, leader, fixed
         self.family = family = oracle.family
-        weights = constraint.weights
-        is_open, size = fixed == OPEN, family.common_size()
-        # Where all sets have one size a shift changes no gain, and spares an offset's rounding.
-        self.weights = np.where(
-            is_open, weights if size is None else weights - weights[is_open.argmax()], 0.0
-        )
-        magnitude = float(np.abs(self.weights).sum()) + abs(constraint.slack)
+        arms, size = (fixed == OPEN).nonzero()[0], family.common_size()
+        weights = constraint.weights[arms]
+        if size is not None and len(arms):
+            weights -= weights[0]  # with one size a shift changes no gain, and spares an offset's rounding
+        self.weights = np.zeros(len(fixed))
+        self.weights[arms] = weights
+        magnitude = float(np.add.reduce(np.abs(weights))) + abs(constraint.slack)
         if family.has_known:
             magnitude += 2 * abs(family.known(leader))
-        terms = min(int(np.count_nonzero(is_open)), size or len(fixed))
+        terms = min(len(arms), size or len(arms))
         self.slack = constraint.slack + relative_error(terms) * magnitude
 
     def of(self, chosen: Mask) -> float:
@@ -133,10 +135,10 @@ class LinearGain:
             found = self.oracle.refute(self.weights, face, self._total_at(level, face))
         if found is None:
             return Rival(self.leader, -np.inf, -np.inf)
+        if found.chosen.tobytes() == self.leader.tobytes():
+            return Rival(found.chosen, -np.inf, self.slack + found.excess)
         gain = self.of(found.chosen)
-        return Rival(
-            found.chosen, gain if (found.chosen != self.leader).any() else -np.inf, gain + found.excess
-        )
+        return Rival(found.chosen, gain, gain + found.excess)
 
     def strongest_other(self, level: float) -> Rival | None:
         """The best set but the leader, if the family can refute them all at once."""
@@ -150,7 +152,7 @@ class LinearGain:
         if level == -np.inf:
             margins = self.oracle.margins(self.weights, self.fixed)
         else:  # this floor only steers effort, so it needs no allowance for rounding
-            total = float(self.weights @ self.leader) + self.family.known(self.leader)
+            total = float(self.weights.dot(self.leader)) + self.family.known(self.leader)
             margins = self.oracle.screen(self.weights, self.fixed, total + level - self.slack)
         if margins is None:
             return np.full(len(self.fixed), np.inf)

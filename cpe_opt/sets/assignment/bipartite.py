@@ -36,7 +36,7 @@ class Bipartite:
 
     def match(self, weights: Vector) -> Mask | None:
         """The edges of the best matching, given a weight for each edge."""
-        from scipy.optimize import linear_sum_assignment
+        import scipy.optimize
 
         if len(self.slots) > self.columns:
             return None
@@ -47,8 +47,10 @@ class Bipartite:
         if len(self.slots) == self.columns > _PLAIN_COLUMNS:
             # Every column is used, so this only gives the solver a head start.
             table = table - table.min(axis=0)
+        if len(self.slots) > self.rows:
+            table = table[self.slots]
         try:
-            _, columns = linear_sum_assignment(table if len(self.slots) == self.rows else table[self.slots])
+            _, columns = scipy.optimize.linear_sum_assignment(table)
         except ValueError as error:
             if "infeasible" in str(error):  # a NaN raises the same class, and must not pass for an empty face
                 return None

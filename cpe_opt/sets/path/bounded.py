@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cpe_opt.sets.path.detours import Detours
+from cpe_opt.sets.path.detours import Detours, WaysToPath
 from cpe_opt.sets.path.disjoint import shortest_through
 from cpe_opt.sets.path.shortest import Roads, Tree
 from cpe_solvers.arrays import IN, OPEN, Integers, Vector
@@ -64,15 +64,9 @@ class PathSearch:
         loss = self._floor(through, through) - self.length(path)
 
         # A node's side is where the shortest walk to it last touches the path.
-        nodes = np.append(network.source, network.head[path])
         before = self._from_source.last
-        anchor = np.where(before < 0, network.source, network.tail[before])
-        anchor[nodes] = nodes
-        for _ in range(network.node_count.bit_length()):
-            anchor = anchor[anchor]
-        position = np.zeros(network.node_count, np.int64)
-        position[nodes] = np.arange(len(nodes))
-        return Detours(network, path, loss, before.tolist(), self.to_target.last.tolist(), position[anchor])
+        side = WaysToPath(network, path, before, network.tail).position
+        return Detours(network, path, loss, before.tolist(), self.to_target.last.tolist(), side)
 
     @cached_property
     def _from_source(self) -> Tree:

@@ -45,29 +45,51 @@ class Detours:
         return Margins(chosen, excess, loss, lambda: self._differences(others, rank))
 
     def _differences(self, others: Integers, rank: Integers) -> tuple[Integers, Integers]:
-        network = self.network
-        tail, head, arm = network.tail.tolist(), network.head.tolist(), network.arm.tolist()
-        position = {network.source: 0} | {head[arc]: i + 1 for i, arc in enumerate(self.path)}
-        path_arms = [arm[arc] for arc in self.path]
+        """Each challenger leaves the path, takes its arc, and joins the path again, all by best ways."""
+        network, count = self.network, len(rank)
         owners = np.argsort(rank)[: np.count_nonzero(rank < len(others))]
-        sizes: list[int] = []
-        differing: list[int] = []
-        for owner, arc in zip(owners.tolist(), others[rank[owners]].tolist(), strict=True):
-            arms = {owner}
-            if len(differing) < MOST_DIFFERENCES:
-                arms.add(arm[arc])
-                start, end = tail[arc], head[arc]
-                while start not in position:
-                    arms.add(arm[self.before[start]])
-                    start = tail[self.before[start]]
-                while end not in position:
-                    arms.add(arm[self.after[end]])
-                    end = head[self.after[end]]
-                first, last = sorted((position[start], position[end]))
-                arms.update(path_arms[first:last])
-            sizes.append(len(arms))
-            differing += arms
-        return np.repeat(owners, sizes), np.array(differing, np.int64)
+        arcs = others[rank[owners]]
+        back = WaysToPath(network, self.path, np.array(self.before), network.tail)
+        onward = WaysToPath(network, self.path, np.array(self.after), network.head)
+        starts, ends = network.tail[arcs], network.head[arcs]
+        left, joined = back.position[starts], onward.position[ends]
+        first, skipped = np.minimum(left, joined), np.abs(joined - left)
+        sizes = 1 + back.steps[starts] + onward.steps[ends] + skipped
+        near = np.flatnonzero(sizes.cumsum() - sizes < MOST_DIFFERENCES)
+        passer = near.repeat(skipped[near])
+        passed = np.arange(len(passer)) + (first - skipped.cumsum() + skipped)[passer]
+        pieces = [(near, arcs[near]), (passer, np.array(self.path)[passed])]
+        pieces += back.arcs(starts[near]) + onward.arcs(ends[near])
+        place, arc = map(np.concatenate, zip(*pieces, strict=True))
+        pairs = np.sort(np.append(owners * (count + 1), owners[place] * count + network.arm[arc]))
+        return np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count)
+
+
+class WaysToPath:
+    """By node: the `position` at which a tree's way from it first touches a path, and its `steps`.
+
+    The tree has an arc for each node, or -1, and `toward` is the end of each arc that is nearer its root.
+    """
+
+    def __init__(self, network: Network, path: list[int], tree: Integers, toward: Integers) -> None:
+        self._tree, self._toward = tree, toward
+        nodes = np.append(network.source, network.head[path])
+        anchor, self.steps = np.where(tree < 0, network.source, toward[tree]), np.ones(len(tree), np.int64)
+        anchor[nodes], self.steps[nodes] = nodes, 0
+        while (further := self.steps[anchor]).any():
+            anchor, self.steps = anchor[anchor], self.steps + further
+        position = np.zeros(len(tree), np.int64)
+        position[nodes] = np.arange(len(nodes))
+        self.position: Integers = position[anchor]
+
+    def arcs(self, nodes: Integers) -> list[tuple[Integers, Integers]]:
+        """Pairs (i, arc) for the arcs on the way from `nodes[i]`."""
+        place, pairs = np.arange(len(nodes)), []
+        while len(going := self.steps[nodes].nonzero()[0]):
+            place, arcs = place[going], self._tree[nodes[going]]
+            nodes = self._toward[arcs]
+            pairs.append((place, arcs))
+        return pairs
 
 
 def _first_covering(starts: Integers, ends: Integers, size: int) -> Integers:

@@ -13,7 +13,9 @@ def swap_margins(weights: Vector, chosen: Mask, arms: Integers, partners: Intege
     loss, gaps = np.full(len(weights), np.inf), weights[arms]
     gaps -= weights[partners]
     loss[arms] = np.abs(gaps, out=gaps)
-    return Margins(chosen, 0.0, loss, lambda: (np.tile(arms, 2), np.concatenate([arms, partners])))
+    return Margins(
+        chosen, 0.0, loss, lambda: (np.concatenate([arms, arms]), np.concatenate([arms, partners]))
+    )
 
 
 def best_swaps(outside: Integers, inside: Integers, allowed: Mask) -> tuple[Integers, Integers]:
