@@ -19,10 +19,9 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 import cpe_opt as cpe
 from benchmarks.harness import DOCS, Benchmark, command_line, markdown_table
-from cpe_opt.sets.search.highs import solve_mip
-from cpe_opt.sets.search.table import SetTable
-from cpe_solvers.arrays import whole_face
-from cpe_solvers.listing import on_face
+from cpe_opt.sets.search.faces import SetTable
+from cpe_opt.sets.search.mip import solve_mip
+from cpe_solvers.arrays import on_face, whole_face
 
 PAGE = DOCS / "sets.md"
 

@@ -21,15 +21,14 @@ from cpe_opt.sets import (
 from cpe_opt.study import Result, RunError, Study, Trial, explore, explore_async
 from cpe_opt.study.analyze import analyze
 from cpe_opt.tables.log import read_log
-from cpe_solvers.backends.base import Backend, Solution, Status
+from cpe_solvers.auto import Enumerate
+from cpe_solvers.backends import Backend, Solution, Status
 from cpe_solvers.backends.cpsat import CpSat
 from cpe_solvers.backends.glop import Glop
 from cpe_solvers.backends.pulp import Pulp
-from cpe_solvers.enumeration import Enumerate
+from cpe_solvers.cutting import Exact, Relaxed
 from cpe_solvers.errors import Error
-from cpe_solvers.exact import Exact
 from cpe_solvers.ftpl import FTPL
-from cpe_solvers.relaxed import Relaxed
 from cpe_solvers.solver import Solver, Verdict
 
 __all__ = [

@@ -16,10 +16,9 @@ from cpe_solvers.arrays import IN, OPEN, OUT, Face, Mask, Vector, whole_face
 from cpe_solvers.errors import Error, require_amount
 from cpe_solvers.feasibility import Feasibility, RegionFeasibility, SpaceFeasibility
 from cpe_solvers.oracle import Oracle, Stats
-from cpe_solvers.region import Region
 from cpe_solvers.registry import resolve_solver
 from cpe_solvers.solver import Decision, Query, Solver, Verdict
-from cpe_solvers.version_space import VersionSpace
+from cpe_solvers.version_space import Region, VersionSpace
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,8 +6,8 @@ from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Plan, Task
 from cpe_opt.algorithms.steps import Blend, Phased
 from cpe_opt.theory.gaps import widest_gap
-from cpe_opt.theory.optima import best_set
 from cpe_solvers.arrays import OPEN, Face, Mask, Vector, whole_face
+from cpe_solvers.oracle import best_set
 
 
 class AcceptReject(Phased):

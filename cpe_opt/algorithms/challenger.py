@@ -15,11 +15,10 @@ from cpe_opt.algorithms.allowance import Allowance
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
 from cpe_opt.evidence.gram import equations
 from cpe_opt.sets.base import DecisionSet
-from cpe_opt.theory.optima import best_set, challengers
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins
-from cpe_solvers.oracle import Oracle
+from cpe_solvers.oracle import Oracle, best_set, challengers
 
 # A step adds a share to the spending, which falls from the first figure to the second: about 50 steps in all.
 FIRST_GROWTH, LAST_GROWTH = 0.3, 0.04

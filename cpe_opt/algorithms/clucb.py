@@ -7,9 +7,9 @@ import numpy as np
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Finding, Plan, Task
 from cpe_opt.algorithms.steps import Published, best_rival, draws_until_next_test, equal_draws
-from cpe_opt.theory.optima import best_set
 from cpe_solvers.arrays import Mask
-from cpe_solvers.region import Region
+from cpe_solvers.oracle import best_set
+from cpe_solvers.version_space import Region
 
 # A step draws this share of the arm's count, which narrows its interval by half a percent.
 STEP = 0.01

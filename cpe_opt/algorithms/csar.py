@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cpe_opt.algorithms.steps import Phased
-from cpe_opt.theory.optima import challengers
 from cpe_solvers.arrays import OPEN, Face, Mask
+from cpe_solvers.oracle import challengers
 
 
 class CSAR(Phased):

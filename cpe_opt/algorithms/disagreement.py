@@ -11,8 +11,8 @@ from cpe_opt.algorithms.base import Finding, Plan, Task
 from cpe_opt.algorithms.steps import Blend, Published, best_rival, draws_until_next_test, equal_draws
 from cpe_opt.theory.spheres import Geometry, geometry
 from cpe_solvers.arrays import OPEN, Mask, Vector, whole_face
-from cpe_solvers.region import Region
 from cpe_solvers.solver import Query, Verdict
+from cpe_solvers.version_space import Region
 
 
 class Disagreement(Published):

@@ -11,11 +11,10 @@ from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Notes, Plan, Task
 from cpe_opt.noise import Range
 from cpe_opt.theory.bounds import harmonic
-from cpe_opt.theory.optima import best_set
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, lead
 from cpe_solvers.errors import Error
-from cpe_solvers.oracle import Oracle
-from cpe_solvers.region import Region
+from cpe_solvers.oracle import Oracle, best_set
+from cpe_solvers.version_space import Region
 
 # Testing only after the draws have grown by this share wastes half of it on average, and saves most tests.
 GROWTH = 0.04

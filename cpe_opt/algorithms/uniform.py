@@ -9,10 +9,10 @@ import numpy as np
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Finding, Plan, Task
 from cpe_opt.algorithms.steps import Published, best_rival, draws_until_next_test, equal_draws
-from cpe_opt.theory.optima import best_set
 from cpe_opt.theory.spheres import Geometry, geometry
 from cpe_solvers.arrays import Mask
-from cpe_solvers.region import Region
+from cpe_solvers.oracle import best_set
+from cpe_solvers.version_space import Region
 
 
 class Uniform(Published):

@@ -9,8 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from cpe_opt.evidence.duels import Contrast, DuelNoise, Duels, StakeRule, Streams
-from cpe_solvers.arrays import OUT, Face, Integers, Mask, Vector
-from cpe_solvers.listing import on_face
+from cpe_solvers.arrays import OUT, Face, Integers, Mask, Vector, on_face
 from cpe_solvers.rounding import relative_error
 
 LADDER = tuple(32 * 8**step for step in range(8))

@@ -18,7 +18,7 @@ from scipy.sparse import csgraph, csr_array
 from cpe_opt.report import style
 from cpe_opt.report.view import View, name
 from cpe_opt.sets import Path, SpanningTree
-from cpe_opt.sets.edges import number_nodes
+from cpe_opt.sets.graphs import number_nodes
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.errors import Error
 

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 
 from cpe_opt.report import style
 from cpe_opt.report.view import Standing, View, name
-from cpe_opt.sets.edges import Pair, number_nodes
+from cpe_opt.sets.graphs import Pair, number_nodes
 from cpe_solvers.arrays import Integers
 
 _MOST_PIXELS = 300  # along a side; past it, cells share a pixel

@@ -10,10 +10,9 @@ from cpe_opt.sets.matroid import Matroid
 from cpe_opt.sets.one_block import OneBlock
 from cpe_opt.sets.oracle_set import OracleSet
 from cpe_opt.sets.path import Path
-from cpe_opt.sets.per_group import PerGroup
 from cpe_opt.sets.spanning_tree import SpanningTree
 from cpe_opt.sets.subset import Subset
-from cpe_opt.sets.top_k import TopK
+from cpe_opt.sets.top_k import PerGroup, TopK
 from cpe_solvers.errors import Error
 
 __all__ = [

@@ -21,8 +21,7 @@ from cpe_opt.sets.search.program import Program
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
-from cpe_solvers.linear import LinearDescription, Rows, stack_rows
-from cpe_solvers.rows import widened
+from cpe_solvers.linear import LinearDescription, Rows, stack_rows, widened
 
 # Faces with at most this many sets are counted exactly. The work grows with its square.
 _COUNTED_SETS = 512

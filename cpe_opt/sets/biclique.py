@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cpe_opt.sets.base import DecisionSet, Recipe
-from cpe_opt.sets.edges import Pair, read_edges
+from cpe_opt.sets.graphs import Pair, read_edges
 from cpe_opt.sets.labels import MAX_ARMS, check_size, read_arms, read_count, read_items
 from cpe_opt.sets.search import constraints, counts
 from cpe_opt.sets.search.faces import per_face

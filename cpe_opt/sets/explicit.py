@@ -10,13 +10,11 @@ import numpy as np
 from cpe_opt.sets.base import DecisionSet, Recipe
 from cpe_opt.sets.labels import check_size, each_item, read_members
 from cpe_opt.sets.search import constraints, counts
-from cpe_opt.sets.search.faces import per_face
-from cpe_opt.sets.search.table import SetTable
-from cpe_solvers.arrays import OPEN, Face, Mask, Vector
+from cpe_opt.sets.search.faces import SetTable, per_face
+from cpe_solvers.arrays import OPEN, Face, Mask, Vector, on_face
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins
 from cpe_solvers.linear import LinearDescription, Rows
-from cpe_solvers.listing import on_face
 
 MAX_CELLS, MAX_SETS = 20_000_000, 1_000_000
 # Counting compares all pairs of sets, arm by arm.

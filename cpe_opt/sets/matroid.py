@@ -13,8 +13,7 @@ import numpy as np
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.sets.labels import check_size, read_arms
 from cpe_opt.sets.search import constraints, counts
-from cpe_opt.sets.search.faces import per_face
-from cpe_opt.sets.search.swaps import best_swaps, swap_margins
+from cpe_opt.sets.search.faces import best_swaps, per_face, swap_margins
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins

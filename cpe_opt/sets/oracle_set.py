@@ -16,9 +16,8 @@ from cpe_opt.sets.labels import check_size, read_arms
 from cpe_opt.sets.recognition import Grouping, all_arms, exclusive_groups
 from cpe_opt.sets.search import counts
 from cpe_opt.sets.search.branching import Box, Relaxed, Search
-from cpe_opt.sets.search.faces import level, levelled, per_face
+from cpe_opt.sets.search.faces import SetTable, level, levelled, per_face
 from cpe_opt.sets.search.pool import Pool
-from cpe_opt.sets.search.table import SetTable
 from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum

@@ -15,9 +15,9 @@ import numpy as np
 from cpe_opt.sets.assignment import Assignment
 from cpe_opt.sets.base import DecisionSet, Limited
 from cpe_opt.sets.path import MAX_EDGES, Path
-from cpe_opt.sets.per_group import PerGroup
 from cpe_opt.sets.search import constraints, counts
 from cpe_opt.sets.search.program import Program
+from cpe_opt.sets.top_k import PerGroup
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Family, Margins

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpe_opt.sets.base import DecisionSet
-from cpe_solvers.arrays import IN, OPEN, OUT, Face, Mask, Vector, whole_face
+from cpe_solvers.arrays import IN, OPEN, OUT, Face, Mask, Vector, on_face, whole_face
 from cpe_solvers.errors import Error
-from cpe_solvers.listing import on_face
 
 _ENUMERATION_CALLS = 1000
 _MOST_OPEN_ARMS = 64

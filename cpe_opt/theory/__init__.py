@@ -1,7 +1,9 @@
 """How hard a problem is: its geometry, its gaps, and upper and lower bounds on samples."""
 
 from cpe_opt.theory.bounds import (
+    Allocation,
     accept_reject_error,
+    best_allocation,
     chen_2014,
     chen_2017,
     disagreement_samples,
@@ -11,8 +13,7 @@ from cpe_opt.theory.bounds import (
     uniform_samples,
     width,
 )
-from cpe_opt.theory.instance import Instance
-from cpe_opt.theory.lower import Allocation, best_allocation
+from cpe_opt.theory.gaps import Instance
 from cpe_opt.theory.spheres import Geometry, geometry
 
 __all__ = [

@@ -24,6 +24,11 @@ def face_around(chosen: Mask, is_open: Mask) -> Face:
     return chosen.astype(np.int8) | -is_open.astype(np.int8)  # OPEN has every bit set
 
 
+def on_face(sets: Mask, fixed: Face) -> Mask:
+    """Whether each set, one per row, agrees with the fixed arms."""
+    return np.asarray(((sets == (fixed == IN)) | (fixed == OPEN)).all(axis=-1))
+
+
 def lead(weights: Vector, chosen: Mask, rival: Mask) -> float:
     """⟨w, chosen − rival⟩, summed over the differing arms alone, so that shared ones cost no precision."""
     differing = (chosen != rival).nonzero()[0]

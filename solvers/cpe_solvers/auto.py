@@ -1,14 +1,19 @@
-"""The screen, and the default test, which adds dearer steps to it where samples are at stake."""
+"""The screen, enumeration, and the default test, which uses the second where the first leaves few sets."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+from math import inf
+
 import numpy as np
 
-from cpe_solvers.arrays import OPEN
+from cpe_solvers.arrays import OPEN, whole_face
+from cpe_solvers.errors import Error, require_amount
 from cpe_solvers.family import Family
-from cpe_solvers.feasibility import RegionFeasibility
+from cpe_solvers.feasibility import Feasibility, FeasibilitySolver, RegionFeasibility
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.solver import Decision, Query, Solver
+from cpe_solvers.version_space import VersionSpace
 
 # How many sets to list: so many for each sample that the undecided arms would cost, within these limits.
 _SETS_PER_SAMPLE = 2
@@ -66,3 +71,26 @@ def _listing_limit(problem: RegionFeasibility, worth: float) -> int:
     return int(
         min(wanted, _MOST_SETS_BY_ORACLE if by_oracle else _MOST_SETS, _MOST_CELLS / len(problem.fixed))
     )
+
+
+class Enumerate(FeasibilitySolver):
+    """Brute force, for families of at most `limit` sets. YES means a set in the version space."""
+
+    def __init__(self, limit: int = 50_000) -> None:
+        require_amount("limit", limit)
+        self.limit = int(limit)
+
+    def check(self, family: Family) -> None:
+        if family.list_sets(whole_face(len(family.arms)), self.limit) is None:
+            raise Error(
+                f"the sets are too many to enumerate (the limit is {self.limit:,}), or cannot be listed; "
+                "use solver='auto'"
+            )
+
+    def decide_space(self, oracle: Oracle, space: VersionSpace) -> Decision:
+        return super().decide_space(oracle, replace(space, worth=inf))  # all arms cost no more than one
+
+    def pursue(self, problem: Feasibility) -> None:
+        sets = problem.oracle.family.list_sets(problem.fixed, self.limit)
+        if sets is not None:
+            problem.decide_listed(sets)

@@ -17,11 +17,10 @@ from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.oracle import Oracle
-from cpe_solvers.region import Region
 from cpe_solvers.rounding import EPSILON, relative_error
 from cpe_solvers.solver import Decision, Query, Solver, Verdict
 from cpe_solvers.stopping import checkpoint
-from cpe_solvers.version_space import Constraint, LinearGain, VersionSpace, arm_gains
+from cpe_solvers.version_space import Constraint, LinearGain, Region, VersionSpace, arm_gains
 
 MOST_ARMS = 20_000
 # The share of the largest weight below which numerical solvers cannot tell totals apart.

@@ -5,10 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 from time import perf_counter
+from typing import TypeVar
 
 from cpe_solvers.arrays import Face, Mask, Vector
+from cpe_solvers.errors import Error
 from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.linear import LinearDescription
+
+Found = TypeVar("Found", Optimum, Margins)
 
 
 @dataclass(slots=True)
@@ -74,3 +78,17 @@ class Oracle:
             self._calls_seen = now = self.family.calls_made() or 0
             self.stats.oracle_calls += now - seen
         self.stats.oracle_seconds += perf_counter() - began
+
+
+def best_set(oracle: Oracle, weights: Vector, fixed: Face) -> Optimum:
+    return _present(oracle.search(weights, fixed))
+
+
+def challengers(oracle: Oracle, weights: Vector, fixed: Face) -> Margins:
+    return _present(oracle.margins(weights, fixed))
+
+
+def _present(found: Found | None) -> Found:
+    if found is None:
+        raise Error("the decision set has no feasible set")
+    return found

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cpe_solvers.auto import Auto, Screen
+from cpe_solvers.auto import Auto, Enumerate, Screen
 from cpe_solvers.backends.cpsat import CpSat
 from cpe_solvers.backends.glop import Glop
 from cpe_solvers.backends.pulp import Pulp
-from cpe_solvers.enumeration import Enumerate
+from cpe_solvers.cutting import Exact, Relaxed
 from cpe_solvers.errors import Error
-from cpe_solvers.exact import Exact
 from cpe_solvers.ftpl import FTPL
-from cpe_solvers.relaxed import Relaxed
 from cpe_solvers.solver import Solver
 
 _SOLVERS: dict[str, Callable[[], Solver]] = {

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from cpe_solvers.arrays import OPEN, Face, Mask, face_around
 from cpe_solvers.family import Family
 from cpe_solvers.oracle import Oracle
-from cpe_solvers.region import Region
-from cpe_solvers.version_space import VersionSpace, arm_gains
+from cpe_solvers.version_space import Region, VersionSpace, arm_gains
 
 
 class Verdict(IntEnum):

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_solvers.arrays import OPEN, whole_face
+from cpe_solvers.arrays import OPEN, on_face, whole_face
 from cpe_solvers.family import Optimum
-from cpe_solvers.listing import on_face
 from cpe_solvers.registry import resolve_solver
 from tests.race.driver import rounds, start
 

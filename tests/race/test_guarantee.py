@@ -9,8 +9,7 @@ import pytest
 import cpe_opt as cpe
 from cpe_opt.algorithms.race import paired
 from cpe_opt.algorithms.race.referee import VARIANCE_SHARE
-from cpe_solvers.arrays import whole_face
-from cpe_solvers.listing import on_face
+from cpe_solvers.arrays import on_face, whole_face
 from tests.race.driver import rounds, start
 
 DELTA, RUNS, LENGTH = 0.01, 30, 600

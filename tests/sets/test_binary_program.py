@@ -4,7 +4,7 @@ import pytest
 from scipy.optimize import LinearConstraint, milp
 
 import cpe_opt as cpe
-from cpe_opt.sets.search import branching, highs, program
+from cpe_opt.sets.search import branching, mip, program
 from cpe_solvers.arrays import whole_face
 from tests.sets import brute_force as brute
 from tests.sets import searched_cases
@@ -44,18 +44,18 @@ def test_bounds_and_counts_hold_without_listing(nodes, monkeypatch):
 
 def test_failing_solvers_cost_time_but_not_truth(monkeypatch):
     monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-    monkeypatch.setattr(highs.LinearProgram, "solve", lambda *_: None)
+    monkeypatch.setattr(mip.LinearProgram, "solve", lambda *_: None)
     monkeypatch.setattr(program, "FIRST_NODES", 1)
-    monkeypatch.setattr(program, "solve_mip", lambda *_: highs.Solved([], np.inf))
+    monkeypatch.setattr(program, "solve_mip", lambda *_: mip.Solved([], np.inf))
     for sets, family, rng in random_programs(6, 2):
         brute.fuzz(sets, family, rng, 2)
 
 
 def test_a_false_claim_of_infeasibility_is_not_believed(monkeypatch):
     monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-    monkeypatch.setattr(highs.LinearProgram, "solve", lambda *_: None)
+    monkeypatch.setattr(mip.LinearProgram, "solve", lambda *_: None)
     monkeypatch.setattr(program, "FIRST_NODES", 10_000)
-    monkeypatch.setattr(highs.LinearProgram, "ray", lambda self: np.ones(self._highs.getNumRow()))
+    monkeypatch.setattr(mip.LinearProgram, "ray", lambda self: np.ones(self._highs.getNumRow()))
     for sets, family, rng in random_programs(4, 3):
         brute.fuzz(sets, family, rng, 2)
 

@@ -9,9 +9,8 @@ import pytest
 import cpe_opt as cpe
 from cpe_opt.sets.search import constraints, counts
 from cpe_opt.testing import FaultySet, check_set
-from cpe_solvers.arrays import OPEN, OUT, whole_face
+from cpe_solvers.arrays import OPEN, OUT, on_face, whole_face
 from cpe_solvers.family import Optimum
-from cpe_solvers.listing import on_face
 from tests.sets.structured_cases import AtMostTwo, subsets
 
 

@@ -8,10 +8,8 @@ import pytest
 
 from cpe_opt.sets import base, rebuild, spanning_tree
 from cpe_opt.sets.assignment import cycles
-from cpe_opt.testing import check_set
-from cpe_opt.testing.counts import check_counts
+from cpe_opt.testing import check_counts, check_margins, check_set
 from cpe_opt.testing.faces import known_faces
-from cpe_opt.testing.oracles import check_margins
 from cpe_solvers.arrays import whole_face
 from tests.sets import searched_cases, structured_cases
 

@@ -12,7 +12,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 import cpe_opt as cpe
 from cpe_opt.sets import Subset, rebuild
 from cpe_opt.sets.search import program
-from cpe_opt.sets.search.highs import Solved
+from cpe_opt.sets.search.mip import Solved
 from cpe_solvers import stopping
 from cpe_solvers.arrays import OPEN, whole_face
 from tests.sets import brute_force as brute

@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 import cpe_opt as cpe
 from cpe_opt.sets.search import lagrangian, relaxation
 from cpe_opt.sets.search.branching import Box
-from cpe_opt.sets.search.propagation import Propagation
 from cpe_opt.sets.search.relaxation import Relaxation
+from cpe_opt.sets.search.rows import Propagation
 from cpe_solvers.arrays import whole_face
 from cpe_solvers.linear import Rows
 from tests.sets import brute_force as brute

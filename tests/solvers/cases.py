@@ -12,10 +12,9 @@ from cpe_solvers.arrays import OPEN, whole_face
 from cpe_solvers.family import Optimum
 from cpe_solvers.linear import LinearDescription, Rows
 from cpe_solvers.oracle import Oracle
-from cpe_solvers.region import Region
 from cpe_solvers.registry import resolve_solver
 from cpe_solvers.solver import Query
-from cpe_solvers.version_space import Constraint, VersionSpace
+from cpe_solvers.version_space import Constraint, Region, VersionSpace
 
 
 def assignment(rows, columns=None):

@@ -15,10 +15,9 @@ from scipy.sparse import csr_array, random_array
 
 import cpe_opt as cpe
 from cpe_opt import Verdict
+from cpe_solvers.backends import Model, Solution, Status
 from cpe_solvers.backends import pulp as pulp_backend
-from cpe_solvers.backends.base import Model, Solution, Status
-from cpe_solvers.linear import Rows
-from cpe_solvers.rows import whole_rows
+from cpe_solvers.linear import Rows, whole_rows
 from cpe_solvers.stopping import Stopped, watched
 from tests.solvers.cases import assignment, family, random_case
 

@@ -7,7 +7,7 @@ from scipy.optimize import linprog
 import cpe_opt as cpe
 from cpe_opt import Verdict
 from cpe_solvers.arrays import OPEN
-from cpe_solvers.exact import exchange_cuts
+from cpe_solvers.cutting import exchange_cuts
 from cpe_solvers.feasibility import RegionFeasibility
 from cpe_solvers.oracle import Oracle
 from tests.solvers.cases import HULLS, assignment, family, random_case

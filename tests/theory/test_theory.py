@@ -7,8 +7,8 @@ from scipy.optimize import LinearConstraint, minimize
 
 import cpe_opt as cpe
 from cpe_opt import theory
+from cpe_opt.theory.bounds import _violator
 from cpe_opt.theory.gaps import widest_gap
-from cpe_opt.theory.lower import _violator
 from tests.theory.families import SMALL, all_sets, blocks, grid, random_means
 
 each_family = pytest.mark.parametrize("sets", [make() for make in SMALL.values()], ids=SMALL)

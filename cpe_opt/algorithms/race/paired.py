@@ -31,9 +31,8 @@ from cpe_opt.evidence.wealth import Bound, least_loss, log_sum
 from cpe_opt.noise import ArmNoise, Range
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.sets.oracle_set import OracleSet
-from cpe_solvers.arrays import IN, OPEN, OUT, Face, Integers, Mask, Vector
+from cpe_solvers.arrays import IN, OPEN, OUT, Face, Integers, Mask, Vector, on_face
 from cpe_solvers.auto import Auto
-from cpe_solvers.listing import on_face
 from cpe_solvers.rounding import relative_error
 from cpe_solvers.version_space import Constraint
 

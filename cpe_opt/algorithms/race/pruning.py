@@ -11,8 +11,7 @@ import numpy as np
 from cpe_opt.algorithms.base import Notes
 from cpe_opt.evidence.gram import RISK, FavouriteBet, OpenBet, Replicates, reach_below
 from cpe_opt.noise import Range
-from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
-from cpe_solvers.listing import on_face
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, on_face
 from cpe_solvers.oracle import Oracle
 from cpe_solvers.version_space import Constraint
 

@@ -13,9 +13,8 @@ from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Task
 from cpe_opt.algorithms.race.views import Rival, View
 from cpe_opt.evidence.wealth import Bound
-from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector
+from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector, on_face
 from cpe_solvers.errors import Error
-from cpe_solvers.listing import on_face
 from cpe_solvers.rounding import relative_error
 from cpe_solvers.solver import Verdict
 from cpe_solvers.version_space import Constraint, VersionSpace, arm_gains, best_rival

@@ -14,8 +14,7 @@ from cpe_opt.algorithms.base import Task
 from cpe_opt.algorithms.race.allocation import RIPE, UNSEEN_EXTREME, Errors
 from cpe_opt.algorithms.race.standings import Standings
 from cpe_opt.evidence.scores import Scores
-from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
-from cpe_solvers.listing import on_face
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, on_face
 from cpe_solvers.oracle import Oracle
 
 # Each wealth mixes stakes that suit these gaps per arm, in standard deviations.

@@ -6,9 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cpe_opt.theory.optima import challengers
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
-from cpe_solvers.oracle import Oracle
+from cpe_solvers.oracle import Oracle, challengers
 
 _DENSE_ARMS = 256
 

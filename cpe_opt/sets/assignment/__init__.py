@@ -11,7 +11,7 @@ import numpy as np
 from cpe_opt.sets.assignment import counting, cycles, listing
 from cpe_opt.sets.assignment.bipartite import Bipartite
 from cpe_opt.sets.base import DecisionSet, Recipe
-from cpe_opt.sets.edges import Edges, Pair, graph_of, number_nodes, read_edges, refuse_isolated_nodes
+from cpe_opt.sets.graphs import Edges, Pair, graph_of, number_nodes, read_edges, refuse_isolated_nodes
 from cpe_opt.sets.labels import check_size, read_count
 from cpe_opt.sets.search import constraints
 from cpe_opt.sets.search.faces import per_face

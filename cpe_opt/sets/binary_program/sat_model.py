@@ -13,11 +13,10 @@ import numpy as np
 from cpe_opt.sets.binary_program.reading import Triple, Variable
 from cpe_opt.sets.labels import read_items
 from cpe_opt.sets.search.constraints import VIOLATION
-from cpe_opt.sets.search.sat import Rules
+from cpe_opt.sets.search.mip import Rules
 from cpe_solvers.arrays import Integers, Vector
 from cpe_solvers.errors import Error
-from cpe_solvers.linear import Rows
-from cpe_solvers.rows import rows_at_least
+from cpe_solvers.linear import Rows, rows_at_least
 
 # Floating point holds whole numbers, and a few sums of them, exactly up to here.
 _EXACT = 2**50

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from cpe_opt.sets.base import DecisionSet, Recipe
-from cpe_opt.sets.edges import Edges, graph_of, number_nodes, read_edges
+from cpe_opt.sets.graphs import Edges, graph_of, number_nodes, read_edges
 from cpe_opt.sets.labels import check_size
 from cpe_opt.sets.path import counting, flows
 from cpe_opt.sets.path.acyclic import AcyclicPaths

@@ -9,7 +9,7 @@ from functools import cached_property
 from cpe_opt.sets.path.bounded import PathSearch
 from cpe_opt.sets.path.network import Network, list_paths
 from cpe_opt.sets.path.shortest import Roads
-from cpe_opt.sets.search.table import SetTable
+from cpe_opt.sets.search.faces import SetTable
 from cpe_solvers.arrays import Face, Mask, Vector
 from cpe_solvers.family import Margins, Optimum
 

@@ -9,8 +9,7 @@ import numpy as np
 from cpe_opt.sets.path.network import Network
 from cpe_opt.sets.search import constraints
 from cpe_solvers.arrays import Vector
-from cpe_solvers.linear import LinearDescription, Rows, stack_rows
-from cpe_solvers.rows import rows_at_least
+from cpe_solvers.linear import LinearDescription, Rows, rows_at_least, stack_rows
 
 _LEAST_FLOW, _LEAST_VIOLATION, _MOST_CUTS = 1e-6, 1e-3, 50
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from cpe_solvers.errors import Error
-from cpe_solvers.linear import Rows
-from cpe_solvers.rows import row_sums
+from cpe_solvers.linear import Rows, row_sums
 
 DIGITS = 1e-12
 LARGEST = 1e100

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from cpe_solvers.arrays import IN, OPEN, Face, Vector
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.rounding import relative_error
 
 Owner = TypeVar("Owner")
@@ -50,3 +51,58 @@ def levelled(
     part = float(min(max(0.0, open_weights.min()), open_weights.max()))
     taken = part * (common_size - int(np.count_nonzero(fixed == IN)))
     return weights - part, fixed, floor - taken - relative_error(common_size) * abs(taken)
+
+
+class SetTable:
+    """Exact answers by matrix products. `sets` has one set per row, and `known` their known terms."""
+
+    def __init__(self, sets: Mask, known: Vector | float = 0.0) -> None:
+        self.sets, self.known = sets, known
+        self._arms = np.flatnonzero(sets.any(axis=0) & ~sets.all(axis=0))
+        self._members = np.ascontiguousarray(sets[:, self._arms].T)
+        self._matrix = self._members.astype(float)
+
+    def search(self, weights: Vector) -> Optimum | None:
+        if not len(self.sets):
+            return None
+        return Optimum(self.sets[np.argmax(weights[self._arms] @ self._matrix + self.known)].copy())
+
+    def margins(self, weights: Vector) -> Margins | None:
+        if not len(self.sets):
+            return None
+        totals = weights[self._arms] @ self._matrix + self.known
+        best = np.argmax(totals)
+        differs = self._members != self._members[:, [best]]
+        challengers = np.where(differs, totals, -np.inf).argmax(axis=1)
+        loss = np.full(len(weights), np.inf)
+        loss[self._arms] = totals[best] - totals[challengers]
+
+        def differences() -> tuple[Integers, Integers]:
+            others, owners = np.nonzero(differs[:, challengers])
+            return self._arms[owners], self._arms[others]
+
+        return Margins(self.sets[best].copy(), 0.0, loss, differences)
+
+
+def swap_margins(weights: Vector, chosen: Mask, arms: Integers, partners: Integers) -> Margins:
+    """Each of `arms` is best swapped with its partner; no other arm has a challenger."""
+    loss, gaps = np.full(len(weights), np.inf), weights[arms]
+    gaps -= weights[partners]
+    loss[arms] = np.abs(gaps, out=gaps)
+    return Margins(
+        chosen, 0.0, loss, lambda: (np.concatenate([arms, arms]), np.concatenate([arms, partners]))
+    )
+
+
+def best_swaps(outside: Integers, inside: Integers, allowed: Mask) -> tuple[Integers, Integers]:
+    """The arms that can be swapped, and each one's best partner.
+
+    `allowed[i, j]` says whether `outside[i]` may replace `inside[j]`. Both go from best to worst.
+    """
+    entering, leaving = allowed.any(axis=1), allowed.any(axis=0)
+    arms = np.concatenate([outside[entering], inside[leaving]])
+    if not len(arms):
+        return arms, arms
+    worst_inside = inside[::-1][allowed[:, ::-1].argmax(axis=1)]
+    best_outside = outside[allowed.argmax(axis=0)]
+    return arms, np.concatenate([worst_inside[entering], best_outside[leaving]])

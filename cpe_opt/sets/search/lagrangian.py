@@ -6,8 +6,7 @@ import numpy as np
 
 from cpe_opt.sets.search.branching import Box, Relaxed, Search, require_exact
 from cpe_opt.sets.search.engine import Engine
-from cpe_opt.sets.search.faces import per_face
-from cpe_opt.sets.search.table import SetTable
+from cpe_opt.sets.search.faces import SetTable, per_face
 from cpe_solvers.arrays import OPEN, OUT, Face, Mask, Vector, whole_face
 from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.rounding import relative_error, rounding_allowance

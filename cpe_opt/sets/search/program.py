@@ -13,20 +13,24 @@ import numpy as np
 from cpe_opt.sets.search.branching import Box, Relaxed, Search, require_exact
 from cpe_opt.sets.search.decimals import DIGITS
 from cpe_opt.sets.search.engine import Engine
-from cpe_opt.sets.search.faces import per_face
-from cpe_opt.sets.search.highs import solve_mip
-from cpe_opt.sets.search.moves import Moves
+from cpe_opt.sets.search.faces import SetTable, per_face
+from cpe_opt.sets.search.mip import Rules, solve_mip, solve_sat
 from cpe_opt.sets.search.pool import Pool
-from cpe_opt.sets.search.propagation import Propagation
 from cpe_opt.sets.search.relaxation import Relaxation
-from cpe_opt.sets.search.sat import Rules, solve_sat
-from cpe_opt.sets.search.table import SetTable, list_solutions
+from cpe_opt.sets.search.rows import Moves, Propagation, list_solutions
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
-from cpe_solvers.linear import LinearDescription, Rows, stack_rows
+from cpe_solvers.linear import (
+    LinearDescription,
+    Rows,
+    row_sums,
+    rows_at_least,
+    stack_rows,
+    unit_rows,
+    widened,
+)
 from cpe_solvers.rounding import relative_error
-from cpe_solvers.rows import row_sums, rows_at_least, unit_rows, widened
 
 MOST_LISTED = 4_096
 # Our own nodes before a solver is asked. For each unit of effort, then: our own nodes where no solver

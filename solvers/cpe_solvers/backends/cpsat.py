@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cpe_solvers.backends.base import Backend, Model, Solution, Status
+from cpe_solvers.backends import Backend, Model, Solution, Status
 from cpe_solvers.errors import require_amount, require_ortools
 from cpe_solvers.stopping import interruptibly
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cpe_solvers.arrays import Vector
-from cpe_solvers.backends.base import Backend, Model, Solution, Status
+from cpe_solvers.backends import Backend, Model, Solution, Status
 from cpe_solvers.errors import require_amount, require_ortools
 from cpe_solvers.stopping import interruptibly
 

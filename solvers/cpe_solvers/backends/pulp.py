@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from cpe_solvers.backends.base import Backend, Model, Solution, Status
+from cpe_solvers.backends import Backend, Model, Solution, Status
 from cpe_solvers.errors import Error
 from cpe_solvers.stopping import interruptibly
 

@@ -1,4 +1,4 @@
-"""Reading the edges of a graph."""
+"""Reading the edges of a graph, and the plumbing that the families on graphs share."""
 
 from __future__ import annotations
 
