@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from cpe_opt.algorithms.base import Finding, Plan
+from cpe_opt.study.ledger import Span
 from cpe_solvers.oracle import Stats
 
 # The less a failure can be unrelated to the value, the more it takes to have the trial measured again.
@@ -23,9 +24,9 @@ class Recording(NamedTuple):
 
 @dataclass(slots=True)
 class Asked:
-    """Trials were handed out, as (arm, position, n), under the next free ids."""
+    """Trials were handed out, under the next free ids."""
 
-    trials: Sequence[tuple[int, int, int]]
+    trials: Sequence[Span]
 
 
 @dataclass(slots=True)

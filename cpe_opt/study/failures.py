@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from cpe_opt.study.facts import Abandoned, Failed
-from cpe_opt.study.ledger import Ledger
-from cpe_opt.study.values import VALUE
+from cpe_opt.study.ledger import VALUE, Ledger
 from cpe_solvers.arrays import Integers, Mask
 
 MOST_ATTEMPTS = 10  # at one trial, with on_failure="retry"
@@ -40,7 +39,6 @@ class Failures:
         self.blocking: dict[int, Failed] = {}  # the failed trials that stop the study
         self.substituted: dict[int, Failed] = {}  # the failed trials that got the number of `on_failure`
         self.abandoned: dict[int, str] = {}
-        self.retries: dict[tuple[int, int], int] = {}  # by arm and position, the failed trial to replace
         self._stand_ins: Counter[int] = Counter()  # by arm, the values of the substituted trials
         self._confirmed: set[int] = set()  # arms whose stand-ins were taken back, and then asked for again
         self._streak: _Streak | None = None
@@ -53,7 +51,7 @@ class Failures:
 
     def fail(self, failure: Failed) -> None:
         ledger, trial = self._ledger, failure.trial
-        arm, n = ledger.arms[trial], ledger.counts[trial]
+        arm, _, n = ledger.span(trial)
         failed, known = self._stand_ins[arm], ledger.filled[arm] + self._earlier[arm]
         self.count += 1
         if self.blocking and not isinstance(self._policy, str):  # it was still running when an outage showed
@@ -74,20 +72,20 @@ class Failures:
                 self.fail(Failed(trial, f"it was abandoned twice{cause}", "lost"))
             self.abandoned[trial] = fact.reason
 
-    def resolve(self, trial: int) -> None:
-        """The trial gets a real value."""
+    def resolve(self, trials: Iterable[int]) -> None:
+        """The trials get real values."""
         self._streak = None
-        if trial in self.blocking:
-            del self.blocking[trial]
-        elif trial in self.substituted:
-            del self.substituted[trial]
-            self._stand_ins[self._ledger.arms[trial]] -= self._ledger.counts[trial]
+        for trial in trials if self.blocking or self.substituted else ():
+            self.blocking.pop(trial, None)
+            if self.substituted.pop(trial, None):
+                arm, _, n = self._ledger.span(trial)
+                self._stand_ins[arm] -= n
 
     def lift(self, policy: str | float | None) -> None:
         """Go on after errors. A new policy applies to the trials that stopped the study."""
         if policy is not None:
             if not isinstance(self._policy, str):
-                self._confirmed.update(self._ledger.arms[trial] for trial in self.blocking)
+                self._confirmed.update(self._ledger.arm(trial) for trial in self.blocking)
             self._policy = policy
             for failure in list(self.blocking.values()):
                 self._follow_policy(failure)
@@ -110,13 +108,12 @@ class Failures:
             for arm, count in self._stand_ins.items()
             if chosen[arm] and count >= ledger.filled[arm] + self._earlier[arm] and arm not in self._confirmed
         }
-        return [trial for trial in self.substituted if ledger.arms[trial] in unseen] if unseen else ()
+        return [trial for trial in self.substituted if ledger.arm(trial) in unseen] if unseen else ()
 
     def take_back(self, trials: Sequence[int]) -> None:
         """Make substituted trials stop the study instead."""
         failures = {trial: self.substituted[trial] for trial in trials}
-        for trial in failures:
-            self.resolve(trial)
+        self.resolve(failures)
         self.blocking |= failures
         self._ledger.take_back(failures)
 
@@ -141,14 +138,13 @@ class Failures:
 
     def _follow_policy(self, failure: Failed) -> None:
         ledger, policy, trial = self._ledger, self._policy, failure.trial
-        arm, n, attempts = ledger.arms[trial], ledger.counts[trial], ledger.attempts.get(trial, 0) + 1
+        (arm, _, n), attempts = ledger.span(trial), ledger.attempts.get(trial, 0) + 1
         self.blocking.pop(trial, None)
         if not isinstance(policy, str):
             self.substituted[trial] = failure
             self._stand_ins[arm] += n
-            ledger.record(trial, np.full(n, policy, VALUE).tobytes())
+            ledger.record({trial: np.full(n, policy, VALUE).tobytes()})
         elif policy == "retry" and failure.kind != "timeout" and attempts < MOST_ATTEMPTS:
             ledger.replace(trial)
-            self.retries[arm, ledger.positions[trial]] = trial
         else:
             self.blocking[trial] = failure

@@ -172,6 +172,8 @@ def _not_gaussian(sample: Sample, spare: Integers | float) -> str | None:
 def _repeated(sample: Sample) -> str | None:
     """Values may recur, as when they come from a table. But in a random order, their successors seldom do."""
     kept = _thinned(sample.values)
+    if np.diff(np.sort(sample.values[kept])).all():
+        return None
     owners, size = sample.starts.searchsorted(kept, side="right") - 1, len(sample.counts)
     levels, level_owners = _levels(owners, sample.values[kept])
     copies = np.bincount(levels)
@@ -285,13 +287,9 @@ def _thinned(values: Vector) -> Integers:
 
 def _levels(owners: Integers, values: Vector) -> tuple[Integers, Integers]:
     """Numbers each arm's distinct values. Returns each value's number, and each number's arm."""
-    order = np.lexsort((values, owners))
-    owners, values = owners[order], values[order]
-    is_new = np.ones(len(values), bool)
-    is_new[1:] = (values[1:] != values[:-1]) | (owners[1:] != owners[:-1])
-    levels = np.empty(len(values), np.int64)
-    levels[order] = is_new.cumsum() - 1
-    return levels, owners[is_new]
+    distinct, ranks = np.unique(values, return_inverse=True)
+    keys, levels = np.unique(owners * len(distinct) + ranks, return_inverse=True)
+    return levels, keys // max(len(distinct), 1)
 
 
 # Each of these is minus the log of a Chernoff bound.

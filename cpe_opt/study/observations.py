@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cpe_opt.study.ledger import VALUE
 from cpe_opt.study.snapshot import Account, Snapshot
 from cpe_opt.study.state import State
-from cpe_opt.study.values import VALUE
 from cpe_solvers.arrays import joined_ranges
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def message(state: State, refused: int | None = None) -> str:
     if state.rounds.halt or not state.failures.blocking:
         return state.rounds.halt or ""
     failure = next(iter(state.failures.blocking.values()))
-    text = f"Trial {failure.trial} of arm {state.trial(failure.trial).arm!r} failed"
+    text = f"Trial {failure.trial} of arm {state.problem.arms[state.ledger.arm(failure.trial)]!r} failed"
     text += f": {failure.reason}" if failure.reason else "."
     advice = state.failures.advice(failure)
     return f"{text.removesuffix('.')}. {advice}" if advice else text
@@ -80,16 +80,14 @@ def observations(state: State) -> pd.DataFrame:
     import pandas as pd
 
     problem, ledger, history = state.problem, state.ledger, state.problem.history
-    told = np.flatnonzero(np.array(ledger.ranks) >= 0)
-    arms, positions, counts = (
-        np.array(each, np.int64)[told] for each in (ledger.arms, ledger.positions, ledger.counts)
-    )
+    told, spans = ledger.with_values()
+    arms, positions, counts = spans.T
     # A retry has a later id than the trials that follow it in its arm's stream.
     places = told.copy()
     places[np.lexsort((positions, arms))] = told[np.argsort(arms, kind="stable")]
     order = np.argsort(places)
     told, arms, positions, counts = told[order], arms[order], positions[order], counts[order]
-    early = np.fromiter(map(ledger.is_early, arms.tolist(), positions.tolist()), bool, len(told))
+    early = positions >= np.array(ledger.filled)[arms]
     values = np.frombuffer(b"".join(map(ledger.values, told.tolist())), VALUE)
 
     ids = np.append(np.full(len(history.values), -1), told.repeat(counts))

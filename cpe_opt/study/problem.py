@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +12,11 @@ import numpy as np
 from cpe_opt.algorithms import ALGORITHMS
 from cpe_opt.noise import per_arm
 from cpe_opt.sets.base import DecisionSet
+from cpe_opt.study.ledger import VALUE, Span
 from cpe_opt.study.settings import Settings
 from cpe_opt.study.streams import History, Orders, Pools, keyed
 from cpe_opt.study.trial import Seeder, Trial
-from cpe_opt.study.values import VALUE, Checker
+from cpe_opt.study.values import Checker
 from cpe_opt.tables.history import Earlier, read_history
 from cpe_solvers.arrays import Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
@@ -80,14 +81,19 @@ class Problem:
         feasible = _some_set(sets)
         return cls(sets, settings, pools, Origin(earlier, _only_set(sets), common_seeds, feasible=feasible))
 
-    def trial(self, trial_id: int, arm: int, position: int, n: int, attempt: int) -> Trial:
-        items, earlier = None, self._earlier_sizes[arm]
-        places: Sequence[int] = range(earlier + position, earlier + position + n)
-        if self.pools is not None:
-            if earlier:
-                places = self.history.position_of(arm, np.arange(position, position + n)).tolist()
-            items = self.items_at(arm, places if earlier else slice(position, position + n))
-        return Trial(trial_id, self.arms[arm], n, position, attempt, items, arm, places, self._seeder)
+    def trials(self, spans: Iterable[tuple[int, Span]], attempts: Mapping[int, int]) -> list[Trial]:
+        """What users see of these ids and spans."""
+        arms, seeder = self.arms, self._seeder
+        trials = [Trial(id, arms[arm], n, position, arm, seeder) for id, (arm, position, n) in spans]
+        for trial in trials if attempts or seeder.common or self.pools is not None else ():
+            arm, start, end = trial._arm_index, trial.position, trial.position + trial.n
+            trial.attempt, earlier = attempts.get(trial.id, 0), self._earlier_sizes[arm]
+            trial._replicates = range(earlier + start, earlier + end)
+            if self.pools is not None:
+                if earlier:
+                    trial._replicates = self.history.position_of(arm, np.arange(start, end)).tolist()
+                trial.items = self.items_at(arm, trial._replicates if earlier else slice(start, end))
+        return trials
 
     def items_at(self, arm: int, positions: Sequence[int] | Integers | slice) -> list[Any]:
         if self.pools is None or self.orders is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
@@ -15,12 +15,11 @@ from cpe_opt.noise import Range
 from cpe_opt.study import guards
 from cpe_opt.study.facts import Checked, Judged, Planned, Restarted
 from cpe_opt.study.interrupts import uninterrupted
-from cpe_opt.study.ledger import Ledger
+from cpe_opt.study.ledger import VALUE, Ledger
 from cpe_opt.study.problem import Problem
 from cpe_opt.study.settings import Settings
 from cpe_opt.study.snapshot import TracePoint, Values
 from cpe_opt.study.streams import keyed
-from cpe_opt.study.values import VALUE
 from cpe_solvers.arrays import OPEN, Integers, Mask, Vector, joined_ranges
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Stats
@@ -134,8 +133,8 @@ class Rounds:
 
     @property
     def due(self) -> bool:
-        """Whether there is a choice to make."""
-        if self._ledger.awaited or self.halt:
+        """Whether there is a choice to make, once the values that are needed are in."""
+        if self.halt:
             return False
         if self.proven and not self.absorbed:
             return not self.certified
@@ -180,9 +179,12 @@ class Rounds:
         self.checked, self._next_check = checked, max(known * (2 if known < _LONG_RUN else 8), _FIRST_CHECK)
         self._learnt = self.algorithm.working_range() if checked.final else None
 
-    def notice(self, arm: int, values: bytes) -> None:
+    def notice(self, told: Mapping[int, bytes]) -> None:
         """Have a proof checked again if these values, which came after it, leave the range that it learnt."""
-        if self.checked is not None and (learnt := self._learnt) is not None:
+        if self.checked is None or (learnt := self._learnt) is None:
+            return
+        for trial, values in told.items():
+            arm = self._ledger.arm(trial)
             rewards = self._problem.as_rewards(np.array([arm]), 1, np.frombuffer(values, VALUE))
             if rewards.min() < learnt.low[arm] or rewards.max() > learnt.high[arm]:
                 self.checked = None
@@ -193,15 +195,15 @@ class Rounds:
         first = history.fresh_before(arms, starts)
         counts = np.maximum(np.array(ledger.filled, np.int64) - first, 0)
         arms, first, counts = arms[counts > 0], first[counts > 0], counts[counts > 0]
-        values = ledger.read(arms.tolist(), first.tolist(), (first + counts).tolist())
-        if ledger.past_gaps:
-            early_arms, early_first = np.array(list(ledger.past_gaps), np.int64).T
+        values = ledger.read(arms.tolist(), first, first + counts)
+        if ledger.early:
+            early_arms, early_first = np.array(list(ledger.early), np.int64).T
             arms, first = np.append(arms, early_arms), np.append(first, early_first)
-            counts = np.append(counts, [len(batch) // VALUE.itemsize for batch in ledger.past_gaps.values()])
-            values = np.append(values, np.frombuffer(b"".join(ledger.past_gaps.values()), VALUE))
+            counts = np.append(counts, [len(batch) // VALUE.itemsize for batch in ledger.early.values()])
+            values = np.append(values, np.frombuffer(b"".join(ledger.early.values()), VALUE))
         owners = arms.repeat(counts)
         positions = history.position_of(owners, joined_ranges(first, counts))
-        if ledger.past_gaps or len(history.values):
+        if ledger.early or len(history.values):
             owners, positions = np.append(owners, history.arms), np.append(positions, history.positions)
             kept = np.flatnonzero(positions >= starts[owners])
             kept = kept[np.argsort(owners[kept] << 40 | positions[kept], kind="stable")]
@@ -258,7 +260,7 @@ class Rounds:
     def _stretches(
         self, arms: Integers, starts: Integers, counts: Integers, fresh_starts: Integers, fresh_ends: Integers
     ) -> Vector:
-        fresh = self._ledger.read(arms.tolist(), fresh_starts.tolist(), fresh_ends.tolist())
+        fresh = self._ledger.read(arms.tolist(), fresh_starts, fresh_ends)
         values = self._problem.history.merge(arms, starts, counts, fresh)
         if len(values) != counts.sum():
             raise ValueError("a finding needs a complete round")

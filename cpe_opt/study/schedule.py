@@ -1,92 +1,183 @@
-"""The order in which a round is handed out, and what comes after it for idle workers."""
+"""Which trials to hand out next, within the limits: retries, the round, and then values for idle workers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from itertools import chain, islice
 from typing import TypeAlias
 
 import numpy as np
 
+from cpe_opt.study.interrupts import uninterrupted
+from cpe_opt.study.ledger import Ledger, Span
+from cpe_opt.study.problem import Problem
+from cpe_opt.study.rounds import Rounds
+from cpe_opt.study.settings import Settings
 from cpe_solvers.arrays import Integers, joined_ranges
 
-Marks: TypeAlias = Callable[[], Iterable[tuple[int, int]]]
+# Arms, and for each a *mark*: a position to reach among its fresh values. Huge rounds come in several laps.
+_Lap: TypeAlias = tuple[Integers, Integers]
 _SORTED_AT_ONCE = 2**16
 # Drift would favour the arms measured last, so no batch holds more than this share of its arm's values.
 _LARGEST_SHARE, _SMALLEST_PASS = 1 / 8, 4
 # Reading ahead stops at this many rounds' worth of values, or this many values if that is more.
-AHEAD_ROUNDS, AHEAD_VALUES = 2, 512
+_AHEAD_ROUNDS, _AHEAD_VALUES = 2, 512
 _AHEAD_BATCHES = 128  # at least about this many, so that few open arms can still occupy many workers
 
 
-class Queue:
-    """Marks (arm, position) up to which to hand out values, in order.
+class Schedule:
+    """The values that the guards or the current round need. It only reads the ledger."""
 
-    Marks that are already reached are skipped, so it does not matter which process handed out what.
+    def __init__(self, problem: Problem, ledger: Ledger, rounds: Rounds, settings: Settings) -> None:
+        self._ledger, self._settings = ledger, settings
+        self._needed = self._round = self._ahead = _NONE
+        current, cap = rounds.current, settings.batch_cap
+        if rounds.checks:
+            arms, ends = np.array(rounds.checks, np.int64).T
+            starts = np.minimum([ledger.issued[arm] for arm in arms], ends)
+        elif current is not None and len(current.ends) and not (rounds.proven or rounds.halt):
+            arms, starts, ends = current.plan.arms, current.starts, current.ends
+            if settings.reads_ahead:
+                self._ahead = _Marks(
+                    ledger.issued, _ahead(arms, current.plan.counts, ends, problem.stock, cap)
+                )
+        else:
+            return
+        laps = _interleaved(arms, starts, ends, cap)
+        if cap > 1 and (part := self._affordable_part(arms, starts, ends, problem)):
+            laps = chain(part, laps)
+        self._needed, self._round = _Marks(ledger.filled, [(arms, ends)]), _Marks(ledger.issued, laps)
+
+    def awaits(self) -> bool:
+        """Whether some of the needed values are not in yet."""
+        return self._needed.remain()
+
+    def next(self, most: int, ahead: bool = False) -> list[Span]:
+        """Some of the next trials. Only once the round is all handed out are there any `ahead` of it."""
+        if self._ledger.retries:
+            return self._within_limits(list(islice(self._ledger.retries, most)), may_cut=False)
+        marks = self._ahead if ahead and not self._round.remain() else self._round
+        return self._within_limits(marks.spans(most), may_cut=True) if marks.remain() else []
+
+    def is_unaffordable(self) -> bool:
+        """Whether the limits stand in the way of the next trial."""
+        return bool(self._ledger.retries or self._round.remain()) and not self.next(1)
+
+    def _within_limits(self, spans: list[Span], may_cut: bool) -> list[Span]:
+        ledger, budget, max_cost = self._ledger, self._settings.budget, self._settings.max_cost
+        if budget is not None:
+            left = budget - ledger.reserved
+            for place, (arm, position, n) in enumerate(spans):
+                if n > left:
+                    spans = spans[:place] + [(arm, position, left)] * (may_cut and left > 0)
+                    break
+                left -= n
+        if max_cost is not None and (prices := ledger.prices) is not None:
+            money = Decimal(repr(max_cost)) - ledger.reserved_cost
+            for place, (arm, position, n) in enumerate(spans):
+                if prices[arm] * n > money:
+                    left = int(money // prices[arm])
+                    return spans[:place] + [(arm, position, left)] * (may_cut and left > 0)
+                money -= prices[arm] * n
+        return spans
+
+    def _affordable_part(
+        self, arms: Integers, starts: Integers, ends: Integers, problem: Problem
+    ) -> Iterator[_Lap] | None:
+        """Marks for a round that the limits will cut, so that its first batches do not take all."""
+        ledger, budget, max_cost = self._ledger, self._settings.budget, self._settings.max_cost
+        if max_cost is None and (budget is None or ledger.reserved + int((ends - starts).sum()) <= budget):
+            return None
+        starts = np.array([ledger.issued[arm] for arm in arms.tolist()], np.int64)
+        needs, share = np.maximum(ends - starts, 0), 1.0
+        if needs.any() and budget is not None:
+            share = min(share, (budget - ledger.reserved) / needs.sum())
+        if max_cost is not None and problem.price is not None and (cost := problem.price[arms] @ needs):
+            share = min(share, (max_cost - float(ledger.reserved_cost)) / cost)
+        totals = np.floor(needs.cumsum() * share + 1e-9).astype(
+            np.int64
+        )  # so that their sum is that share too
+        return _interleaved(arms, starts, starts + np.diff(totals, prepend=0), self._settings.batch_cap)
+
+
+class _Marks:
+    """Marks in order, and how far each arm has `reached`.
+
+    Those that are reached are skipped, so it does not matter which process handed out what.
     """
 
-    def __init__(self, issued: list[int], *parts: Marks) -> None:
-        self._issued, self._parts = issued, parts
-        self._rewind()
-        self._head: tuple[int, int] | None = (0, 0)
+    def __init__(self, reached: list[int], laps: Iterable[_Lap]) -> None:
+        self._reached, self._laps = reached, iter(laps)
+        self._arms = self._marks = memoryview(b"")  # of this lap; far quicker to index than arrays
+        self._next, self._over = 0, False
 
-    def peek(self) -> tuple[int, int] | None:
-        """The next arm, and how many of its values to ask for."""
-        while self._head is not None:
-            arm, mark = self._head
-            if (n := mark - self._issued[arm]) > 0:
-                return arm, n
-            try:
-                self._head = next(self._marks, None)
-            except BaseException:  # Ctrl-C ends a generator, and the round would never be complete
-                self._rewind()
-                raise
-        return None
+    def remain(self) -> bool:
+        while not self._over:
+            reached, arms, marks = self._reached, self._arms, self._marks
+            for place in range(self._next, len(marks)):
+                if reached[arms[place]] < marks[place]:
+                    self._next = place
+                    return True
+            with uninterrupted():  # Ctrl-C ends a generator, and the round would never be complete
+                if (lap := next(self._laps, None)) is None:
+                    self._over = True
+                else:
+                    self._arms, self._marks, self._next = lap[0].data, lap[1].data, 0
+        return False
 
-    def _rewind(self) -> None:
-        self._marks = chain.from_iterable([part() for part in self._parts])
+    def spans(self, most: int) -> list[Span]:
+        """What it takes to reach the next marks of this lap."""
+        reached, spans, first = self._reached, [], self._next
+        further: dict[int, int] = {}
+        for arm, mark in zip(self._arms[first : first + most], self._marks[first : first + most]):  # noqa: B905
+            if (position := further.get(arm) or reached[arm]) < mark:
+                further[arm] = mark
+                spans.append((arm, position, mark - position))
+        return spans
 
 
-def interleaved(arms: Integers, starts: Integers, ends: Integers, cap: int) -> Iterator[tuple[int, int]]:
+_NONE = _Marks([], ())
+
+
+def _interleaved(arms: Integers, starts: Integers, ends: Integers, cap: int) -> Iterator[_Lap]:
     """Marks at most `cap` apart, such that all arms advance in proportion.
 
     Batches pass over the arms there and back, which cancels a steady drift.
     """
-    lengths = np.maximum(ends - starts, 0)
-    pieces = -(-lengths // cap)
+    pieces = lengths = np.maximum(ends - starts, 0)
     if cap > 1:
         passes = np.ceil(lengths / np.maximum(ends * _LARGEST_SHARE, _SMALLEST_PASS)).astype(np.int64)
-        pieces = np.maximum(pieces, passes + passes % 2 * (passes > 1))
-    if pieces.max(initial=0) <= 1:
-        yield from zip(arms.tolist(), ends.tolist(), strict=True)
+        pieces = np.maximum((lengths + (cap - 1)) // cap, passes + (passes & (passes > 1)))
+    if (total := int(pieces.sum())) == np.count_nonzero(pieces):
+        yield arms, ends
         return
-    sizes, longer = np.divmod(lengths, np.maximum(pieces, 1))
-    laps = -(-int(pieces.sum()) // max(_SORTED_AT_ONCE, len(arms)))
-    for lap in range(laps):
-        first, last = -(-pieces * lap // laps), -(-pieces * (lap + 1) // laps)
-        owners, steps = np.arange(len(arms)).repeat(last - first), joined_ranges(first, last - first)
+    laps = -(-total // max(_SORTED_AT_ONCE, len(arms)))
+    first = np.zeros(len(arms), np.int64)
+    for lap in range(1, laps + 1):
+        last = pieces if lap == laps else -(-pieces * lap // laps)
+        counts = last - first
+        owners, steps, of = (
+            np.arange(len(arms)).repeat(counts),
+            joined_ranges(first, counts),
+            pieces.repeat(counts),
+        )
         if cap > 1:
-            order = np.lexsort((owners * (1 - steps % 2 * 2), (steps + 0.5) / pieces[owners]))
+            order = np.lexsort((np.where(steps & 1, -owners, owners), (steps + 0.5) / of))
         else:
-            order = np.argsort(steps / pieces[owners], kind="stable")
-        owners, done = owners[order], steps[order] + 1
-        marks = starts[owners] + done * sizes[owners] + np.minimum(done, longer[owners])
-        yield from zip(arms[owners].tolist(), marks.tolist(), strict=True)
+            order = np.argsort(steps / of, kind="stable")
+        (sizes, longer), done = np.divmod(lengths[owners], of), steps + 1
+        yield arms[owners[order]], (starts[owners] + done * sizes + np.minimum(done, longer))[order]
+        first = last
 
 
-def ahead(
+def _ahead(
     arms: Integers, counts: Integers, ends: Integers, stock: Integers | None, cap: int
-) -> Iterator[tuple[int, int]]:
+) -> Iterator[_Lap]:
     """Marks past a round's `ends` in the proportions of its `counts`, within each arm's `stock` of items."""
     size = int(counts.sum())
-    allowance = max(AHEAD_ROUNDS * size, AHEAD_VALUES)
+    allowance = max(_AHEAD_ROUNDS * size, _AHEAD_VALUES)
     further = ends + np.ceil(counts * (allowance / size)).astype(np.int64)
     if stock is not None:
         further = np.minimum(further, stock[arms])
-    yield from interleaved(arms, ends, further, min(cap, allowance // _AHEAD_BATCHES))
-
-
-def fair_share(needs: Integers, share: float) -> Integers:
-    """That share of each need, rounded so that the total is that share too."""
-    totals: Integers = np.floor(needs.cumsum() * share + 1e-9).astype(np.int64)
-    return np.diff(totals, prepend=0)
+    yield from _interleaved(arms, ends, further, min(cap, allowance // _AHEAD_BATCHES))

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from decimal import Decimal
-from functools import partial
+from operator import add, attrgetter
 
 import numpy as np
 
 from cpe_opt.study import facts
 from cpe_opt.study.facts import Choice, Fact, Recording
 from cpe_opt.study.failures import Failures
-from cpe_opt.study.interrupts import uninterrupted
-from cpe_opt.study.ledger import Ledger
+from cpe_opt.study.ledger import VALUE, Ledger, Span
 from cpe_opt.study.problem import Problem
 from cpe_opt.study.rounds import OnlyChoice, Rounds
-from cpe_opt.study.schedule import Marks, Queue, ahead, fair_share, interleaved
+from cpe_opt.study.schedule import Schedule
 from cpe_opt.study.settings import ADJUSTABLE, Settings
 from cpe_opt.study.trial import Trial
-from cpe_opt.study.values import VALUE, Checker, OutOfRangeError
-from cpe_solvers.arrays import Integers
+from cpe_opt.study.values import Checker
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Stats
+from cpe_solvers.stopping import watched
+
+_counts = attrgetter(*Stats.__slots__)
 
 
 class State:
@@ -46,7 +46,7 @@ class State:
 
         self.check(settings)
         self.rounds = Rounds(problem, self.ledger, settings, record, retired=problem.origin.format == 1)
-        self._queue = self._ahead = Queue(self.ledger.issued)
+        self._schedule = Schedule(problem, self.ledger, self.rounds, settings)
 
     def check(self, settings: Settings) -> None:
         """Raise if the study cannot go on under these settings."""
@@ -72,14 +72,12 @@ class State:
         if not isinstance(settings.on_failure, str):
             try:
                 for arm in range(len(problem.arms)):
-                    checker.pack(arm, 1, settings.on_failure)
+                    checker.array(arm, settings.on_failure)
             except Error as error:
                 raise Error(f"on_failure: {error}") from None
 
-    def trial(self, trial: int) -> Trial:
-        ledger = self.ledger
-        arm, position, n = ledger.arms[trial], ledger.positions[trial], ledger.counts[trial]
-        return self.problem.trial(trial, arm, position, n, ledger.attempts.get(trial, 0))
+    def trials(self, ids: Iterable[int]) -> list[Trial]:
+        return self.problem.trials([(id, self.ledger.span(id)) for id in ids], self.ledger.attempts)
 
     @property
     def stop_reason(self) -> str | None:
@@ -93,10 +91,7 @@ class State:
             return "failure"
         if rounds.finished and not rounds.proven:
             return None if self.due else self._why_finished()
-        if self.ledger.pending or self.due:
-            return None
-        wanted = self._next_retry() or self._queue.peek()
-        if wanted is None or self._affordable(*wanted) >= (wanted[1] if self.failures.retries else 1):
+        if self.ledger.pending or self.due or not self._schedule.is_unaffordable():
             return None
         return self._tighter_limit()
 
@@ -105,7 +100,7 @@ class State:
         """Whether there is a choice to make."""
         if self.failures.substituted and self._outage():
             return True
-        return not (self.ledger.awaited or self.refused) and self.rounds.due
+        return not (self.refused or self._schedule.awaits()) and self.rounds.due
 
     def choose(self) -> Choice:
         if self.failures.substituted and (trials := self._outage()):
@@ -118,30 +113,17 @@ class State:
             self.failures.may_measure, self.ledger.pending if self.stop_reason in (None, "failure") else ()
         )
 
-    def hand_out(self, limit: int, may_read_ahead: bool) -> list[Trial]:
-        """Up to `limit` new trials: retries, then the current round, or else values ahead of it."""
-        trials: list[Trial] = []
-        if self.failures.blocking or self.refused:
-            return trials
-        while self.failures.retries and len(trials) < limit and self.stop_reason is None:
-            (arm, position), failed = next(iter(self.failures.retries.items()))
-            if self._affordable(arm, n := self.ledger.counts[failed]) < n:
-                return trials
-            trials.append(self.trial(self._issue(arm, position, n)))
-        if not self.failures.retries:
-            self._take(self._queue, limit, trials)
-            if may_read_ahead and not trials and self._queue.peek() is None:
-                self._take(self._ahead, limit, trials)
-        return trials
+    def to_ask(self, most: int, ahead: bool) -> list[Span]:
+        if self.failures.blocking or self.refused or (self.ledger.retries and self.stop_reason):
+            return []
+        return self._schedule.next(most, ahead)
 
     def apply(self, fact: Fact) -> None:
         match fact:
             case facts.Told():
-                for trial, values in fact.values.items():
-                    self._take_in(trial, values)
+                self._take_in(fact.values)
             case facts.Asked():
-                for arm, position, n in fact.trials:
-                    self._issue(arm, position, n)
+                self.ledger.issue(fact.trials)
             case facts.Reissued():
                 self.reissued.update(fact.trials)
             case facts.Replayed():
@@ -152,7 +134,8 @@ class State:
                 self.failures.abandon(fact)
             case _:
                 self._change_course(fact)
-                self._line_up()
+                self.version += 1
+                self._schedule = Schedule(self.problem, self.ledger, self.rounds, self.settings)
 
     def _change_course(self, fact: Fact) -> None:
         """Take in a fact after which other trials may be needed."""
@@ -162,18 +145,18 @@ class State:
                 self.rounds.begin(fact.plan)
             case facts.Judged():
                 self._add_work(fact.work)
-                self.rounds.conclude(fact.finding)
+                with watched(lambda: None):  # no timeout may break into a change
+                    self.rounds.conclude(fact.finding)
             case facts.Checked():
                 self.rounds.note(fact)
             case facts.Updated():
                 self._update(fact)
             case facts.Refused():
-                for trial, values in fact.values.items():
-                    self._take_in(trial, self._screened(trial, values))
+                self._take_in({trial: self._screened(trial, each) for trial, each in fact.values.items()})
             case facts.Corrected():
+                self.failures.resolve(fact.values)
                 for trial, values in fact.values.items():
                     self.corrected.setdefault(trial, self.ledger.values(trial))
-                    self.failures.resolve(trial)
                     self.ledger.overwrite(trial, self._screened(trial, values))
                 self._restart()
             case facts.Outage():
@@ -185,14 +168,14 @@ class State:
     def _restart(self, tolerances: Sequence[tuple[int, float]] | None = None) -> None:
         """Have a new run of the algorithm read the streams from their start, and inherit nothing."""
         old = self.rounds
-        self.rounds = Rounds(self.problem, self.ledger, self.settings, self._record)
+        with watched(lambda: None):
+            self.rounds = Rounds(self.problem, self.ledger, self.settings, self._record)
         self.rounds.follow(old.earlier_tolerances if tolerances is None else tolerances)
         if self.rounds.task.queries is not None:
             self.rounds.task.queries += old.task.queries or ()
 
     def _add_work(self, work: Stats) -> None:
-        for name in Stats.__slots__:
-            setattr(self.work, name, getattr(self.work, name) + getattr(work, name))
+        self.work = Stats(*map(add, _counts(self.work), _counts(work)))
 
     def _update(self, fact: facts.Updated) -> None:
         self.settings = replace(self.settings, **fact.changes)
@@ -210,28 +193,26 @@ class State:
 
     # Values
 
-    def _take_in(self, trial: int, values: bytes) -> None:
-        self.failures.resolve(trial)
-        self.ledger.record(trial, values)
-        if self.rounds.checked is not None:
-            self.rounds.notice(self.ledger.arms[trial], values)
+    def _take_in(self, told: Mapping[int, bytes]) -> None:
+        self.failures.resolve(told)
+        self.ledger.record(told)
+        self.rounds.notice(told)
 
     def _screened(self, trial: int, values: bytes) -> bytes:
         """The values as they are kept. Notes whether they are out of range."""
         self.refused.pop(trial, None)
-        try:
-            return self.checker.array(self.ledger.arms[trial], np.frombuffer(values, VALUE)).tobytes()
-        except OutOfRangeError as error:
-            self.refused[trial] = str(error)
-            return values
+        values, fault = self.checker.screen(self.ledger.arm(trial), values)
+        if fault:
+            self.refused[trial] = fault
+        return values
 
     def _check_values(self, checker: Checker) -> None:
         """Raise if a new range leaves out a value that counts already."""
         ledger, earlier = self.ledger, self.problem.origin.earlier
         by_arm = [bytearray(values[~np.isnan(values)].astype(VALUE)) for values in earlier.streams]
-        for trial, rank in enumerate(ledger.ranks):
-            if rank >= 0 and trial not in self.refused:
-                by_arm[ledger.arms[trial]] += ledger.values(trial)
+        for trial in ledger.with_values()[0].tolist():
+            if trial not in self.refused:
+                by_arm[ledger.arm(trial)] += ledger.values(trial)
         try:
             for arm, values in enumerate(by_arm):
                 checker.array(arm, np.frombuffer(values, VALUE))
@@ -245,76 +226,6 @@ class State:
         if self.rounds.retired:
             return ()
         return self.failures.outage(finding.best if finding and self.rounds.proven else None)
-
-    # Handing out
-
-    def _line_up(self) -> None:
-        """Wait for the values that the guards or the current round need, and queue their trials."""
-        self.version += 1
-        rounds, issued, cap = self.rounds, self.ledger.issued, self.settings.batch_cap
-        self._queue = self._ahead = Queue(issued)
-        current = None if rounds.proven or rounds.halt else rounds.current
-        if rounds.checks:
-            arms, ends = np.array(rounds.checks, np.int64).T
-            starts = np.minimum([issued[arm] for arm in arms], ends)
-        elif current is not None:
-            arms, starts, ends = current.plan.arms, current.starts, current.ends
-        else:
-            self.ledger.expect(())
-            return
-        self.ledger.expect(zip(arms.tolist(), ends.tolist(), strict=True))
-        part = self._affordable_part(arms, starts, ends) if cap > 1 else tuple
-        self._queue = Queue(issued, part, partial(interleaved, arms, starts, ends, cap))
-        if current is not None and len(arms) and self.settings.reads_ahead:
-            self._ahead = Queue(
-                issued, partial(ahead, arms, current.plan.counts, ends, self.problem.stock, cap)
-            )
-
-    def _affordable_part(self, arms: Integers, starts: Integers, ends: Integers) -> Marks:
-        """Marks for a round that the limits will cut, so that its first batches do not take all."""
-        ledger, settings, price = self.ledger, self.settings, self.problem.price
-        fits = settings.budget is None or ledger.reserved + int((ends - starts).sum()) <= settings.budget
-        if fits and settings.max_cost is None:
-            return tuple
-        starts = np.array([ledger.issued[arm] for arm in arms.tolist()], np.int64)
-        needs, share = np.maximum(ends - starts, 0), 1.0
-        if needs.any() and settings.budget is not None:
-            share = min(share, (settings.budget - ledger.reserved) / needs.sum())
-        if settings.max_cost is not None and price is not None and (cost := price[arms] @ needs):
-            share = min(share, (settings.max_cost - float(ledger.reserved_cost)) / cost)
-        return partial(interleaved, arms, starts, starts + fair_share(needs, share), settings.batch_cap)
-
-    def _take(self, queue: Queue, limit: int, trials: list[Trial]) -> None:
-        while len(trials) < limit and (wanted := queue.peek()):
-            arm, n = wanted
-            if (n := self._affordable(arm, n)) < 1:
-                return
-            position = self.ledger.issued[arm]
-            trials.append(self.problem.trial(self._issue(arm, position, n), arm, position, n, 0))
-
-    def _issue(self, arm: int, position: int, n: int) -> int:
-        ledger = self.ledger
-        if position == ledger.issued[arm]:
-            return ledger.issue(arm, position, n)
-        with uninterrupted():
-            failed, trial = self.failures.retries.pop((arm, position)), ledger.issue(arm, position, n)
-            ledger.attempts[trial] = ledger.attempts.get(failed, 0) + 1
-        return trial
-
-    def _next_retry(self) -> tuple[int, int] | None:
-        failed = next(iter(self.failures.retries.values()), None)
-        return None if failed is None else (self.ledger.arms[failed], self.ledger.counts[failed])
-
-    def _affordable(self, arm: int, n: int) -> int:
-        """How many of `n` more samples the limits allow."""
-        ledger, settings = self.ledger, self.settings
-        if settings.budget is not None and ledger.reserved + n > settings.budget:
-            n = settings.budget - ledger.reserved
-        if settings.max_cost is not None and ledger.prices is not None:
-            left = Decimal(repr(settings.max_cost)) - ledger.reserved_cost
-            if ledger.prices[arm] and ledger.prices[arm] * n > left:
-                n = int(left // ledger.prices[arm])
-        return n
 
     def _why_finished(self) -> str:
         pools, settings, rounds = self.problem.pools, self.settings, self.rounds

@@ -11,15 +11,12 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, get_args
 
-import numpy as np
-
 from cpe_opt.noise import Noise, PerArm
 from cpe_opt.queries import RecordedQuery
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study import facts, planning
-from cpe_opt.study.errors import ClosedTrialError, RefusedValueError, TrialError
+from cpe_opt.study.errors import RefusedValueError
 from cpe_opt.study.facts import FailureKind, Recording
-from cpe_opt.study.ledger import PENDING, REPLACED
 from cpe_opt.study.observations import message, observations, take_snapshot
 from cpe_opt.study.result import Result, summarise
 from cpe_opt.study.running.interface import Options
@@ -28,7 +25,6 @@ from cpe_opt.study.settings import Settings, plain_noise, whole_number
 from cpe_opt.study.state import State
 from cpe_opt.study.storage.opening import open_stored, save, start
 from cpe_opt.study.trial import Trial
-from cpe_opt.study.values import VALUE, OutOfRangeError
 from cpe_solvers.errors import Error
 from cpe_solvers.solver import Solver
 from cpe_solvers.stopping import Stopped
@@ -43,7 +39,6 @@ if TYPE_CHECKING:
 
 DEFAULT_ASK = 10_000
 _MAKE_NEW = "make a new one, as with `cpe-opt init`"
-_ValueFact: TypeAlias = type[facts.Told | facts.Refused | facts.Corrected]
 
 
 class Progress(NamedTuple):
@@ -170,14 +165,14 @@ class Study:
         """The trials that were handed out and not yet told."""
         with self._journal.reading:
             state = self._journal.state
-            return [state.trial(trial) for trial in state.ledger.pending]
+            return state.trials(state.ledger.pending)
 
     @property
     def waiting(self) -> list[Trial]:
         """The pending trials that a run should measure: none once the study has stopped."""
         with self._journal.reading:
             state = self._journal.state
-            return [] if state.stop_reason else [state.trial(trial) for trial in state.ledger.pending]
+            return [] if state.stop_reason else state.trials(state.ledger.pending)
 
     @property
     def abandoned(self) -> dict[int, str]:
@@ -210,7 +205,7 @@ class Study:
         """The trial that was handed out under this id, told or not."""
         with self._journal.reading:
             state = self._journal.state
-            return state.trial(_known_id(state, id))
+            return state.trials([state.ledger.known(id)])[0]
 
     def ask(self, n: int | None = None, reissue: bool = False) -> list[Trial]:
         """At most `n` trials; none if the study is done, or must wait for results.
@@ -258,9 +253,9 @@ class Study:
         journal, refusal, trials = self._journal, None, []
         with journal.writing:
             state, count = self._measured_state(), 0
-            for kind, values in _facts_told(state, pairs, correct).items():
-                journal.add(kind(values))
-                count += len(values)
+            for fact in state.checker.news(state.ledger, pairs, correct):
+                journal.add(fact)
+                count += len(fact.values)
             if state.refused and (refused := [id for id, _ in pairs if int(id) in state.refused]):
                 refusal = RefusedValueError(message(state, int(refused[0])))
                 refusal.trial = refused[0]
@@ -283,10 +278,14 @@ class Study:
             raise Error(f"kind must be one of {', '.join(get_args(FailureKind))}, not {kind!r}")
         with self._journal.writing:
             state = self._measured_state()
-            trial = _known_id(state, id)
+            trial = state.ledger.known(id)
             if state.failures.may_measure(trial):
                 self._journal.add(facts.Failed(trial, str(reason), kind))
-            elif state.ledger.ranks[trial] >= 0 and trial not in state.failures.substituted:
+            elif not (
+                trial in state.ledger.pending
+                or trial in state.ledger.replaced
+                or trial in state.failures.substituted
+            ):
                 raise Error(f"trial {trial} already has a value, so it cannot fail")
         self._journal.advance()
 
@@ -297,7 +296,7 @@ class Study:
         with self._journal.writing:
             state = self._journal.state
             if trials := list(
-                filter(state.failures.may_measure, dict.fromkeys(_known_id(state, id) for id in ids))
+                filter(state.failures.may_measure, dict.fromkeys(state.ledger.known(id) for id in ids))
             ):
                 self._journal.add(facts.Abandoned(trials, str(reason)))
 
@@ -338,7 +337,7 @@ class Study:
         with self._journal.writing:
             state = self._journal.state
             if state.recording is None:
-                if len(state.ledger.arms):
+                if state.ledger.asked:
                     raise Error(f"this study is in real use, and a replay would spoil it; {_MAKE_NEW}")
                 self._journal.add(facts.Replayed(recording))
             elif state.recording.checksum != recording.checksum:
@@ -426,65 +425,15 @@ class Study:
     def _reissue(self, state: State, limit: int) -> list[Trial]:
         if again := list(islice(state.to_measure_again(), limit)):
             self._journal.add(facts.Reissued(again))
-        return [state.trial(trial) for trial in again]
+        return state.trials(again)
 
     def _hand_out(self, state: State, limit: int, may_read_ahead: bool) -> list[Trial]:
-        trials = state.hand_out(limit, may_read_ahead)
-        if trials and self._journal.path:
-            self._journal.keep(facts.Asked([(state.ledger.arms[t.id], t.position, t.n) for t in trials]))
+        ledger, trials = state.ledger, list[Trial]()
+        for ahead in (False, True):
+            while len(trials) < limit and (spans := state.to_ask(limit - len(trials), ahead)):
+                first = ledger.asked
+                self._journal.add(facts.Asked(spans))
+                trials += state.problem.trials(enumerate(spans, first), ledger.attempts)
+            if trials or not may_read_ahead:
+                break
         return trials
-
-
-def _known_id(state: State, id: Any) -> int:
-    """A whole float will do, since a row of a DataFrame turns its ids into floats."""
-    if type(id) is int and id in state.ledger.pending:
-        return id
-    is_number = isinstance(id, int | float | np.integer) and not isinstance(id, bool)
-    if not (is_number and 0 <= id < len(state.ledger.arms) and id == int(id)):
-        raise Error(f"no trial has the id {id!r}")
-    return int(id)
-
-
-def _facts_told(
-    state: State, pairs: list[tuple[Any, Any]], correct: bool
-) -> dict[_ValueFact, dict[int, bytes]]:
-    """What is new in these pairs of id and value, by its kind of fact. Raises before anything is taken in."""
-    news: dict[_ValueFact, dict[int, bytes]] = {}
-    seen: dict[int, bytes] = {}
-    ledger = state.ledger
-    for id, value in pairs:
-        try:
-            trial = _known_id(state, id)
-            kind: _ValueFact = facts.Told
-            try:
-                values = state.checker.pack(ledger.arms[trial], ledger.counts[trial], value)
-            except OutOfRangeError as error:
-                kind, values = facts.Refused, error.values.tobytes()
-            if seen.setdefault(trial, values) is not values:
-                _require_same(state, trial, seen[trial], values)
-                continue
-            if (rank := ledger.ranks[trial]) == REPLACED:
-                raise ClosedTrialError(
-                    f"trial {trial} failed and is retried under another id, so it takes no value"
-                )
-            if rank != PENDING:
-                if not correct:
-                    _require_same(state, trial, ledger.values(trial), values)
-                if not correct or values == ledger.values(trial):
-                    continue
-                kind = facts.Corrected
-            news.setdefault(kind, {})[trial] = values
-        except Error as error:
-            refusal = error if isinstance(error, TrialError) else TrialError(str(error))
-            refusal.trial = id
-            raise refusal from None
-    return news
-
-
-def _require_same(state: State, trial: int, first: bytes, second: bytes) -> None:
-    old, new = np.frombuffer(first, VALUE), np.frombuffer(second, VALUE)
-    for place in np.flatnonzero(old != new)[:1]:
-        raise ClosedTrialError(
-            f"trial {trial} of arm {state.trial(trial).arm!r} already has the value {old[place]}, not "
-            f"{new[place]}; to mend a typo, use correct(id, value) or `cpe-opt tell --correct`"
-        )

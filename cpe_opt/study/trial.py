@@ -60,11 +60,12 @@ class Trial:
     arm: Any
     n: int
     position: int  # how many values of this arm were asked for before
-    attempt: int  # how many times these values failed before
-    items: Sequence[Any] | None = field(compare=False)  # the n items to score, with a pool
     _arm_index: int = field(repr=False)
-    _replicates: Sequence[int] = field(repr=False, compare=False)  # places in the stream, history included
     _seeder: Seeder = field(repr=False)
+    attempt: int = 0  # how many times these values failed before
+    items: Sequence[Any] | None = field(default=None, compare=False)  # the n items to score, with a pool
+    # With common seeds or a pool, its places in the stream, history included.
+    _replicates: Sequence[int] = field(default=(), repr=False, compare=False)
     _rng: np.random.Generator | None = field(default=None, repr=False, compare=False)
 
     @property

@@ -12,15 +12,14 @@ from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cpe_opt.study.facts import Asked, Checked, Fact, Judged, Planned, Restarted, Told
 from cpe_opt.study.interrupts import uninterrupted
 from cpe_opt.study.state import State
 from cpe_opt.study.storage.database import Database
 from cpe_opt.study.storage.rows import from_row, to_row
 from cpe_solvers.errors import Error
-from cpe_solvers.stopping import watched
+
+_IN_THE_LEDGER = frozenset({Asked, Told, Planned, Judged, Checked})
 
 
 class Journal:
@@ -39,19 +38,12 @@ class Journal:
 
     def add(self, fact: Fact) -> None:
         """Apply a fact and keep it."""
-        if type(fact) is Told and len(fact.values) == 1:  # the ledger takes it in one step
+        ledger = self.state.ledger
+        with uninterrupted():
+            before = ledger.asked, len(ledger.told)
             self.state.apply(fact)
-        else:
-            ledger = self.state.ledger
-            with uninterrupted(), watched(lambda: None):
-                before = len(ledger.arms), ledger.told
-                self.state.apply(fact)
-                if self.path is None and not isinstance(fact, Told | Planned | Judged | Checked):
-                    self._events.append((*before, fact, ledger.told))
-        self.keep(fact)
-
-    def keep(self, fact: Fact) -> None:
-        """Keep a fact that the state has already taken in."""
+            if type(fact) not in _IN_THE_LEDGER and self.path is None:
+                self._events.append((*before, fact, len(ledger.told)))
 
     def current(self) -> State:
         with self.reading:
@@ -72,19 +64,11 @@ class Journal:
     def facts(self) -> Iterator[Fact]:
         """All that happened in memory, but for the algorithm's choices, which follow from it."""
         state, ledger, issued, told = self.state, self.state.ledger, 0, 0
-        ranks = np.array(ledger.ranks, np.int64)
-        by_rank = np.argsort(ranks)
-        last = Restarted(state.rounds.earlier_tolerances)
-        for issued_before, told_before, fact, told_after in [
-            *self._events,
-            (len(ranks), ledger.told, last, 0),
-        ]:
+        last = ledger.asked, len(ledger.told), Restarted(state.rounds.earlier_tolerances), 0
+        for issued_before, told_before, fact, told_after in [*self._events, last]:
             if asked := range(issued, issued_before):
-                yield Asked(
-                    [(ledger.arms[trial], ledger.positions[trial], ledger.counts[trial]) for trial in asked]
-                )
-            start, end = ranks.searchsorted([told, told_before], sorter=by_rank)
-            if trials := by_rank[start:end].tolist():
+                yield Asked([ledger.span(trial) for trial in asked])
+            if trials := ledger.told[told:told_before]:
                 yield Told({trial: state.corrected.get(trial) or ledger.values(trial) for trial in trials})
             yield fact
             issued, told = issued_before, told_after
@@ -117,8 +101,9 @@ class FileJournal(Journal):
         with _forking:
             _journals.add(self)
 
-    def keep(self, fact: Fact) -> None:
+    def add(self, fact: Fact) -> None:
         self._kept = True
+        super().add(fact)
         self._database.append(to_row(fact))
 
     def for_planning(self) -> State:

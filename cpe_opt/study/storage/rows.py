@@ -76,7 +76,7 @@ def from_row(row: Row) -> Fact:
             values[trial], start = row.body[start : start + size], start + size
         return _WITH_VALUES[row.kind](values)
     if row.kind == "asked":
-        return Asked(head)
+        return Asked(list(map(tuple, head)))
     if row.kind == "replayed":
         return Replayed(Recording(*head["recording"]))
     if row.kind == "updated" and "noise" in head["changes"]:
