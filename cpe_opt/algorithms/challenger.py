@@ -13,7 +13,7 @@ import numpy as np
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.allowance import Allowance
 from cpe_opt.algorithms.base import Algorithm, Finding, Plan, Task
-from cpe_opt.evidence.gram import equations
+from cpe_opt.evidence.replicates import Streams, equations
 from cpe_opt.sets.base import DecisionSet
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.errors import Error
@@ -46,12 +46,11 @@ class Challenger(Algorithm):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         needs.no_delta(task, "challenger")
-        self._counts = np.zeros(len(self.fixed), dtype=np.int64)  # unlike the tally's, with missing values
-        if np.isinf(Allowance.left_by(task, self._counts).room).all():
+        if np.isinf(Allowance.left_by(task, self.tally.counts).room).all():
             raise Error("algorithm 'challenger' needs an end: a budget, items, or a max_cost and prices")
         sigma = task.noise.sigma if task.noise else None
         self._exact = np.zeros(len(self.fixed), dtype=bool) if sigma is None else np.equal(sigma, 0)
-        self._streams = PairedStreams.empty(task.sets, self._exact) if task.paired else None
+        self._fit = PairedFit.empty(task.sets, self._exact) if task.paired else None
         self._surprise = 0.0  # the farthest that any value has been from its arm's mean
 
     @classmethod
@@ -59,7 +58,6 @@ class Challenger(Algorithm):
         """One that stands where another algorithm on independent values does, only to plan its next round."""
         heir = cls(replace(other.task, delta=None))
         heir.oracle, heir.tally, heir.fixed, heir.round = other.oracle, other.tally, other.fixed, other.round
-        heir._counts = other.tally.counts
         return heir
 
     @classmethod
@@ -79,18 +77,17 @@ class Challenger(Algorithm):
             return None  # arms that are free and endless are drawn only while others are
         log_worth: LogWorth = _evenly
         if counts[ceiling > 0].all():
-            streams = self._streams
-            log_worth = self._paired_risk(margins, streams, allowance) if streams else self._risk(margins)
+            log_worth = self._paired_risk(margins, self._fit, allowance) if self._fit else self._risk(margins)
         return allowance.round_off(self._share(log_worth, allowance, ceiling) - counts, self._rng())
 
     def absorb(self, plan: Plan, values: Vector) -> None:
         super().absorb(plan, values)
-        self._counts[plan.arms] += plan.counts
-        if self._streams is None:
+        if self._fit is None:
             deviations = values - self.tally.means[plan.arms].repeat(plan.counts)
             self._surprise = max(self._surprise, float(np.abs(deviations).max()))
         else:
-            self._streams = self._streams.plus(plan, values, self.tally.estimates())
+            self._fit.streams.extend(plan.arms, plan.counts, values)
+            self._fit = replace(self._fit, means=self.tally.estimates())
 
     def judge(self) -> Finding:
         is_last = not Allowance.left_by(self.task, self._counts).room[self._counts > 0].any()
@@ -98,7 +95,12 @@ class Challenger(Algorithm):
         return Finding(best_set(oracle, self.estimates(), self.fixed).chosen, self.fixed)
 
     def estimates(self) -> Vector:
-        return super().estimates() if self._streams is None else self._streams.estimates
+        return super().estimates() if self._fit is None else self._fit.estimates
+
+    @property
+    def _counts(self) -> Integers:
+        """With the values that are missing, which only paired ones can be."""
+        return self.tally.counts if self._fit is None else self._fit.streams.lengths
 
     def _ceiling(self, allowance: Allowance, margins: Margins) -> Vector:
         """The most that each arm's count may be after this round."""
@@ -131,10 +133,10 @@ class Challenger(Algorithm):
 
         return log_worth
 
-    def _paired_risk(self, margins: Margins, streams: PairedStreams, allowance: Allowance) -> LogWorth:
+    def _paired_risk(self, margins: Margins, fit: PairedFit, allowance: Allowance) -> LogWorth:
         """On shared replicates a lead is as good as its least drawn arm, so its arms go together."""
         owners, members = margins.differences()
-        squares, shared, surprise = streams.spreads(owners, members, margins.chosen)
+        squares, shared, surprise = fit.spreads(owners, members, margins.chosen)
         typical, variances = _shrunk(squares, shared, surprise, self.estimates())
         finest = PAIRED_WIDENING * np.sqrt(variances * self._variance_of_mean(self._typical_count()))
         leads = (_leads(margins) / np.sqrt(typical) + finest)[owners]
@@ -191,31 +193,23 @@ class Challenger(Algorithm):
 
 
 @dataclass(frozen=True)
-class PairedStreams:
-    """Each arm's values on the first so many shared replicates, arm after arm."""
+class PairedFit:
+    """What paired values say of the means and of the leads' spreads, after one round."""
 
     exact: Mask  # arms whose one value is their mean
     effects: Vector  # a row for each group of arms that may move together within a replicate
-    values: Vector
-    counts: Integers
-    means: Vector
+    streams: Streams
+    means: Vector  # the plain ones
 
     @classmethod
-    def empty(cls, sets: DecisionSet, exact: Mask) -> PairedStreams:
+    def empty(cls, sets: DecisionSet, exact: Mask) -> PairedFit:
         """The groups are all arms, and those of each of the family's equations, unless there are too many."""
         width = len(exact)
         effects, rows = np.full((1, width), width**-0.5), equations(sets, np.arange(width))
         rows = rows[np.flatnonzero(abs(rows).sum(axis=1) == rows.sum(axis=1))]  # a balance is no group
         if 1 < rows.shape[0] <= min(_MOST_EFFECTS, _MOST_ENTRIES // width):
             effects = np.vstack([effects, rows.toarray()])
-        return cls(exact, effects, np.zeros(0), np.zeros(width, dtype=np.int64), np.zeros(width))
-
-    def plus(self, plan: Plan, values: Vector, means: Vector) -> PairedStreams:
-        """With a round's values, after which the arms have these plain means."""
-        counts = self.counts.copy()
-        counts[plan.arms] += plan.counts
-        places = self.counts.cumsum()[plan.arms].repeat(plan.counts)
-        return replace(self, values=np.insert(self.values, places, values), counts=counts, means=means)
+        return cls(exact, effects, Streams(width), np.zeros(width))
 
     @cached_property
     def estimates(self) -> Vector:
@@ -224,9 +218,9 @@ class PairedStreams:
         This is the least-squares fit of a mean to each arm and of effects to each replicate.
         """
         means, deviations = self._centred
-        counts, sums = np.where(self.exact, 0, self.counts), np.append(0, deviations.cumsum())
+        counts, sums = np.where(self.exact, 0, self.streams.lengths), np.append(0, deviations.cumsum())
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        starts, effects = self._starts[order], self.effects[:, order]
+        starts, effects = self.streams.starts[order], self.effects[:, order]
         cuts = [0, *(np.flatnonzero(np.diff(counts[order])) + 1).tolist(), len(order)]
         luck, normal = np.zeros(len(order)), 1e-9 * np.eye(len(effects))
         for before, first, end in zip(cuts, cuts[1:], cuts[2:], strict=False):
@@ -238,39 +232,37 @@ class PairedStreams:
 
     def spreads(self, owners: Integers, members: Integers, leader: Mask) -> tuple[Vector, Integers, float]:
         """For each lead, Σ (D − mean)² and the replicates that its arms share; and the largest |D − mean|."""
-        varying = np.flatnonzero((~self.exact & (self.counts > 0))[members])
+        counts = self.streams.lengths
+        varying = np.flatnonzero((~self.exact & (counts > 0))[members])
         varying = varying[owners[varying].argsort(kind="stable")]
         owners, members = owners[varying], members[varying]
         shared = np.zeros(len(leader), dtype=np.int64)
-        shared[owners] = self.counts.max()
-        np.minimum.at(shared, owners, self.counts[members])
+        shared[owners] = counts.max()
+        np.minimum.at(shared, owners, counts[members])
         squares, surprise, deviations = np.zeros(len(leader)), 0.0, self._centred[1]
         for count in np.unique(shared[owners]).tolist():
             leads, arms = (column[shared[owners] == count] for column in (owners, members))
             leads, firsts = np.unique(leads, return_index=True)
             shared[leads] = used = min(count, max(_MOST_ENTRIES // len(arms), 2))
-            signed = deviations[self._starts[arms, None] + np.arange(used)] * (2.0 * leader[arms, None] - 1)
-            differences = np.add.reduceat(signed, firsts)
+            block = deviations[self.streams.starts[arms, None] + np.arange(used)]
+            differences = np.add.reduceat(block * (2.0 * leader[arms, None] - 1), firsts)
             differences -= differences.mean(axis=1, keepdims=True)
             squares[leads] = np.square(differences).sum(axis=1)
             surprise = max(surprise, float(np.abs(differences).max()))
         return squares, shared, surprise
 
     @cached_property
-    def _starts(self) -> Integers:
-        return np.asarray(self.counts.cumsum() - self.counts)
-
-    @cached_property
     def _centred(self) -> tuple[Vector, Vector]:
         """The means, and the values less their means. A missing value is as the others on its replicate."""
-        means, deviations = self.means, self.values - self.means.repeat(self.counts)
+        means, counts = self.means, self.streams.lengths
+        deviations = self.streams.values - means.repeat(counts)
         if (missing := np.isnan(deviations)).any():
-            arms = np.arange(len(means)).repeat(self.counts)
-            places = np.arange(len(arms)) - self._starts[arms]
+            arms = np.arange(len(means)).repeat(counts)
+            places = np.arange(len(arms)) - self.streams.starts[arms]
             deviations[missing] = 0
             for _ in range(30):  # alternating least squares
                 deviations[missing] = (np.bincount(places, deviations) / np.bincount(places))[places[missing]]
-                shift = np.bincount(arms, deviations, len(means)) / np.maximum(self.counts, 1)
+                shift = np.bincount(arms, deviations, len(means)) / np.maximum(counts, 1)
                 means, deviations = means + shift, deviations - shift[arms]
         return means, deviations
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from cpe_opt.evidence.replicates import Streams
 from cpe_opt.evidence.scores import chi_square_floor
 from cpe_opt.noise import Range
 from cpe_solvers.arrays import Integers, Mask, Vector
@@ -26,50 +27,6 @@ MOST_AT_RISK, PADDED_AT_RISK = 0.88, 0.99
 UNSEEN_LEAD, PADDED_LEAD = 0.6, 0.25
 WARM_UP = 4  # replicates that give an unknown variance its first, cautious term
 _CELLS_AT_ONCE = 1 << 14
-
-
-class Streams:
-    """Every arm's values so far, by position. The memory grows with the values, however uneven the arms."""
-
-    def __init__(self, arm_count: int) -> None:
-        self.lengths, self._starts, self._room = np.zeros((3, arm_count), np.int64)
-        self._values, self._used = np.zeros(0), 0
-
-    def extend(self, arms: Integers, counts: Integers, values: Vector) -> None:
-        needed = self.lengths[arms] + counts
-        if (full := needed > self._room[arms]).any():
-            moved, kept = arms[full], self.read(arms[full], 0, self.lengths[arms[full]])
-            self._room[moved] = room = 2 * needed[full]
-            self._starts[moved] = self._used + room.cumsum() - room
-            self._used += int(room.sum())
-            if self._used > len(self._values):
-                self._values = np.concatenate([self._values, np.zeros(self._used - len(self._values) // 2)])
-            self._values[self._places(moved, 0, self.lengths[moved])] = kept
-        self._values[self._places(arms, self.lengths[arms], counts)] = values
-        self.lengths[arms] = needed
-
-    def read(self, arms: Integers, starts: Integers | int, counts: Integers) -> Vector:
-        """A stretch of each arm's values, arm after arm."""
-        return self._values[self._places(arms, starts, counts)]
-
-    def block(self, arms: Integers, start: int, end: int) -> Vector:
-        """A row for each arm, and a column for each of these replicates."""
-        if (self.lengths[arms] < end).any():
-            raise ValueError("an arm has not been measured on all of these replicates")
-        return np.asarray(self._values[self._starts[arms, None] + np.arange(start, end)])
-
-    def paired_means(self, means: Vector) -> Vector:
-        """The arms' `means`, less the luck that the longest-measured arms had on each one's replicates."""
-        if not (longest := int(self.lengths.max())):
-            return means
-        full = np.flatnonzero(self.lengths == longest)
-        luck = np.nan_to_num(self.block(full, 0, longest) - means[full, None]).mean(axis=0)
-        adjusted: Vector = means - np.append(0, luck.cumsum())[self.lengths] / np.maximum(self.lengths, 1)
-        return adjusted
-
-    def _places(self, arms: Integers, starts: Integers | int, counts: Integers) -> Integers:
-        shifts: Integers = (self._starts[arms] + starts - counts.cumsum() + counts).repeat(counts)
-        return np.arange(len(shifts)) + shifts
 
 
 class Contrast(NamedTuple):
@@ -96,6 +53,10 @@ class Contrast(NamedTuple):
         """The sum over the arms on which each rival differs."""
         return values[0] + values[1:] if self.matrix is None else np.abs(self.matrix) @ values
 
+    def worst(self, ends: Range) -> Vector:
+        """The end of each arm's range that is worse for the opponent."""
+        return np.where(self.held, ends.low[self.arms], ends.high[self.arms])
+
 
 @dataclass(frozen=True)
 class DuelNoise:
@@ -107,6 +68,17 @@ class DuelNoise:
     # The ends are a working range for what is left of the values once their common part is taken off.
     empirical: bool = False
     pool_size: int | None = None
+
+
+class _Stretch(NamedTuple):
+    """Some replicates of a contrast's duels. Each is a column, and each rival a row."""
+
+    leads: Vector  # D
+    tolerances: Vector  # ε
+    # What came before each replicate: how many others, and the sums of their D and D².
+    counts: Integers
+    totals: Vector
+    squares: Vector
 
 
 class Duels:
@@ -125,97 +97,75 @@ class Duels:
         If the opponent's mean trails a rival's by g, of either sign, exp(log factor + stake·g) is an e-value.
         """
         end, step = start + len(tolerances), max(_CELLS_AT_ONCE // len(rivals), 1)
-        sums, totals = self._sums[:, rivals], np.zeros((2, len(rivals)))
+        sums, scores = self._sums[:, rivals], np.zeros((2, len(rivals)))
         if (self._done[rivals] != start).any():
             sums[:] = 0
             for first in range(0, start, 8 * step):
-                leads, _ = self._leads(contrast, first, min(first + 8 * step, start), noise)
+                leads = contrast.lead(self._values(contrast, first, min(first + 8 * step, start), noise))
                 sums += [leads.sum(axis=1), np.square(leads).sum(axis=1)]
+        bet = self._gaussian if noise.ends is None else self._bounded
         for first in range(start, end, step):
             last = min(first + step, end)
-            leads, size = self._leads(contrast, first, last, noise)
-            earlier = np.empty((2, len(rivals), last - first + 1))
-            earlier[..., 0], earlier[0, :, 1:], earlier[1, :, 1:] = sums, leads, leads * leads
-            sums = earlier.cumsum(axis=2, out=earlier)[..., -1]
-            counts, slack = np.arange(first, last), tolerances[first - start : last - start]
-            if noise.ends is None:
-                added = self._gaussian(contrast, leads, earlier[..., :-1], counts, slack, noise)
-            else:
-                added = self._bounded(contrast, leads, earlier[..., :-1], counts, slack, noise)
-            added[0] -= (
-                added[1] * size * relative_error(len(contrast.arms) + last * (noise.pool_size is not None))
-            )
-            totals += added
+            leads = contrast.lead(values := self._values(contrast, first, last, noise))
+            running = np.empty((2, len(rivals), last - first + 1))
+            running[..., 0], running[0, :, 1:], running[1, :, 1:] = sums, leads, leads * leads
+            sums = running.cumsum(axis=2, out=running)[..., -1]
+            slack, counts = tolerances[first - start : last - start], np.arange(first, last)
+            logs, stakes = bet(contrast, _Stretch(leads, slack, counts, *running[..., :-1]), noise)
+            staked, size = stakes.sum(axis=1), contrast.apart(np.abs(values).max(axis=1))
+            rounding = relative_error(len(contrast.arms) + last * (noise.pool_size is not None))
+            scores[0] += logs.sum(axis=1) - staked * size * rounding
+            scores[1] += staked
         self._done[rivals], self._sums[:, rivals] = end, sums
-        return totals
+        return scores
 
-    def _leads(self, contrast: Contrast, start: int, end: int, noise: DuelNoise) -> tuple[Vector, Vector]:
-        """The leads, at their worst where a value is missing, and the size of the numbers behind each."""
+    def _values(self, contrast: Contrast, start: int, end: int, noise: DuelNoise) -> Vector:
+        """A missing value is at its worst, which can only lower a factor."""
         values = self._streams.block(contrast.arms, start, end)
         if noise.ends is not None and (missing := np.isnan(values)).any():
-            values = np.where(missing, _worst(contrast, noise.ends)[:, None], values)
-        return contrast.lead(values), contrast.apart(np.abs(values).max(axis=1))
+            return np.where(missing, contrast.worst(noise.ends)[:, None], values)
+        return values
 
-    def _bounded(
-        self,
-        contrast: Contrast,
-        leads: Vector,
-        earlier: Vector,
-        counts: Integers,
-        slack: Vector,
-        noise: DuelNoise,
-    ) -> Vector:
+    def _bounded(self, contrast: Contrast, stretch: _Stretch, noise: DuelNoise) -> tuple[Vector, Vector]:
         """A factor is e^(−θε)·(1 + θ(D + ε)), which is Kelly's bet where g is the tolerance ε."""
         assert noise.ends is not None
-        reach = -contrast.lead(_worst(contrast, noise.ends))[:, None]
+        leads, slack, counts, totals, squares = stretch
+        reach = -contrast.lead(contrast.worst(noise.ends))[:, None]  # R
         if noise.empirical:
             reach = np.maximum(reach, -leads.min(axis=1, keepdims=True))
         width = contrast.apart((noise.ends.high - noise.ends.low)[contrast.arms])[:, None]
         at_risk, unseen = (PADDED_AT_RISK, PADDED_LEAD) if noise.empirical else (MOST_AT_RISK, UNSEEN_LEAD)
         seen = np.maximum(counts, 1.0)
-        means = earlier[0] / seen
-        variances = (np.maximum(earlier[1] - earlier[0] * means, 0) + (unseen / 2 * width) ** 2) / seen
+        means = totals / seen
+        variances = (np.maximum(squares - totals * means, 0) + (unseen / 2 * width) ** 2) / seen
         weights: Vector | float = 1.0
         if noise.pool_size is not None:  # what the items still to come must average, if the pool's mean is −g
             weights = noise.pool_size / (left := noise.pool_size - counts)
-            leads, reach = leads + earlier[0] / left, reach - earlier[0] / left
+            leads, reach = leads + totals / left, reach - totals / left
         # A rival that cannot gain on this replicate is still staked against as if it could, a little.
         reach = np.maximum(reach, 1e-3 * width + 1e-9 * np.abs(reach))
         slack = np.minimum(slack * weights, reach / 2)
         stakes = self._rule(means * weights + slack, variances * (weights / seen), variances + 1e-300)
         stakes = np.minimum(stakes, at_risk / np.maximum(reach - slack, 1e-150))
-        logs = np.log1p(stakes * (leads + slack)) - stakes * slack
-        return np.array([logs.sum(axis=1), (stakes * weights).sum(axis=1)])
+        return np.log1p(stakes * (leads + slack)) - stakes * slack, stakes * weights
 
-    def _gaussian(
-        self,
-        contrast: Contrast,
-        leads: Vector,
-        earlier: Vector,
-        counts: Integers,
-        slack: Vector,
-        noise: DuelNoise,
-    ) -> Vector:
+    def _gaussian(self, contrast: Contrast, stretch: _Stretch, noise: DuelNoise) -> tuple[Vector, Vector]:
         """A factor is exp(θD − θ²s²/2), where s bounds the lead's sub-Gaussian scale."""
+        leads, slack, counts, totals, squares = stretch
         seen = np.maximum(counts, 1.0)
-        means = earlier[0] / seen
+        means = totals / seen
         usable: Mask | bool = True
         if noise.sigma is not None:
             variances = contrast.apart(noise.sigma[contrast.arms])[:, None] ** 2
         elif counts[-1] < WARM_UP:
-            return np.zeros((2, len(leads)))
+            return np.zeros_like(leads), np.zeros_like(leads)
         else:
             # The arms' own spread counts once, or a run of equal leads would pass for no variance at all.
             first = contrast.apart(np.ptp(self._streams.block(contrast.arms, 0, WARM_UP), axis=1))[:, None]
-            squares = earlier[1] * (1 + relative_error(int(counts[-1]))) - earlier[0] * means
+            squares = squares * (1 + relative_error(int(counts[-1]))) - totals * means
             floor = chi_square_floor(counts - 1, noise.log_variance_risk)
             usable = (counts >= WARM_UP) & (floor > 0) & (first > 1e-100)
             variances = (np.maximum(squares, 0) + (UNSEEN_LEAD * first) ** 2) / np.where(floor > 0, floor, 1)
         variances = np.maximum(variances, 1e-12 * (means**2 + slack**2) + 1e-200)
         stakes = self._rule(means + slack, variances / seen, variances) * usable
-        logs = stakes * (leads - stakes * variances / 2)
-        return np.array([logs.sum(axis=1), stakes.sum(axis=1)])
-
-
-def _worst(contrast: Contrast, ends: Range) -> Vector:
-    return np.where(contrast.held, ends.low[contrast.arms], ends.high[contrast.arms])
+        return stakes * (leads - stakes * variances / 2), stakes

@@ -6,13 +6,13 @@ multiplied. What cancels between sets is projected away first. docs/method.md ha
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cpe_opt.evidence.replicates import Projector
 from cpe_opt.evidence.scores import SIGNS
 from cpe_opt.noise import Range
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, lead
@@ -21,67 +21,10 @@ from cpe_solvers.oracle import Oracle
 from cpe_solvers.rounding import relative_error, rounding_allowance
 from cpe_solvers.version_space import Constraint
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 # The share of an e-process that the worst value may take, before and after its common part is subtracted.
 RISK, MOST_RISK = 0.8, 0.92
 # Gram matrices are kept for blocks of this many arms, so that time and memory grow only as the arms do.
 GRAM_BLOCK = 512
-# Lets redundant equations be solved. Each is scaled to length 1.
-_RIDGE = 1e-10
-
-
-def equations(family: Family, arms: Integers) -> csr_array[np.float64, tuple[int, int]]:
-    """Rows of length 1, on which any two sets that differ only on `arms` have the same total."""
-    from scipy.sparse import csr_array, vstack
-
-    blocks = [csr_array(np.ones((int(family.common_size() is not None), len(arms))))]
-    if (linear := family.linear()) is not None:
-        rows = linear.rows
-        on_arms_alone = abs(rows.matrix[:, len(family.arms) :]).sum(axis=1) == 0
-        blocks.append(rows.matrix[np.flatnonzero((rows.low == rows.high) & on_arms_alone)][:, arms])
-    stacked = csr_array(vstack(blocks))
-    lengths = np.sqrt(stacked.multiply(stacked).sum(axis=1))
-    kept = np.flatnonzero(lengths)
-    return csr_array(stacked[kept].multiply(1 / lengths[kept, None]))
-
-
-def projection(family: Family, arms: Integers) -> Callable[[Vector], Vector]:
-    """A function that takes from values what cancels between any two sets that differ only on `arms`.
-
-    It takes and returns a column for each of `arms`, and a row for each replicate or a single vector. What it
-    subtracts is a combination of the family's equations, so ⟨X, u − v⟩ is kept however inexact the solve is.
-    """
-    from scipy.sparse import eye_array
-    from scipy.sparse.linalg import splu
-
-    rows: Any = equations(family, arms)
-    if not rows.shape[0]:
-        return lambda values: values
-    columns = rows.T.tocsr()
-    normal = rows @ columns + _RIDGE * eye_array(rows.shape[0])
-    solve: Callable[..., Any] = splu(normal.tocsc(), "MMD_AT_PLUS_A").solve
-
-    def residuals(values: Vector) -> Vector:
-        for _ in range(2):  # the second pass takes what the ridge left of a large common level
-            values = values - (columns @ solve(rows @ values.T)).T
-        return values
-
-    return residuals
-
-
-class Projector:
-    """`projection` for a face that changes now and then. It is built again only when the arms differ."""
-
-    def __init__(self, family: Family) -> None:
-        self._family = family
-        self._last: tuple[Integers, Callable[[Vector], Vector]] | None = None
-
-    def __call__(self, arms: Integers, values: Vector) -> Vector:
-        if self._last is None or not np.array_equal(self._last[0], arms):
-            self._last = arms, projection(self._family, arms)
-        return self._last[1](values)
 
 
 def reach_below(centres: Vector, ends: Range) -> Vector:
@@ -90,24 +33,26 @@ def reach_below(centres: Vector, ends: Range) -> Vector:
 
 
 @dataclass(frozen=True)
-class Scores:
-    """A round's values as bets read them. Arrays are indexed by replicate, side and arm, or the last two."""
+class Batch:
+    """Replicates as bets read them. Arrays are indexed by replicate, side and arm, or by the last two."""
 
-    centres: Vector  # signed, and known before the round
-    reach: Vector | None  # how far a value can be below its centre; None for sub-Gaussian values
+    centres: Vector  # signed, and known before the batch
+    # One of the two: how far a value can be below its centre, or a bound on each sub-Gaussian variance.
+    reach: Vector | None
+    variances: Vector | None
     deviations: Vector  # of the signed values from the centres; a missing value is at its worst
     common: Vector  # a part of the deviations that cancels between sets
-    weight: float  # how many times the round counts the means: once a replicate, or more in a finite pool
-    earlier: Vector  # in a finite pool, what the earlier items add to the round's total
+    weight: float  # how many times the batch counts the means: once a replicate, or more in a finite pool
+    earlier: Vector  # in a finite pool, what the earlier items add to the batch's total
     magnitude: float  # of the numbers that went into the above, for rounding
 
 
-class Replicates:
-    """The open arms' values so far, from which each round's centres are taken."""
+class Centring:
+    """The open arms' totals so far, from which each batch's centres are taken."""
 
     def __init__(self, family: Family, pool_size: int | None, empirical: bool) -> None:
         self._pool_size, self._empirical = pool_size, empirical
-        self.count = 0
+        self.count = 0  # replicates
         self._totals = np.zeros((2, len(family.arms)))  # signed, with missing values at their worst
         self._project = Projector(family)
 
@@ -115,19 +60,21 @@ class Replicates:
         """For the open arms. A missing value counts as the middle of its range."""
         return np.asarray((self._totals[0] - self._totals[1]) / (2 * max(self.count, 1)))
 
-    def centres(self, arms: Integers, ends: Range | None) -> Vector:
+    def centres(self, arms: Integers, ends: Range) -> Vector:
         """What the next values of these arms, or their residuals, are expected to be."""
-        means = self.means()[arms]
-        if ends is None:
-            return means
         if not self.count:
             return (ends.low + ends.high) / 2
+        means = self.means()[arms]
         return (self._project(arms, means) if self._empirical else means).clip(ends.low, ends.high)
 
-    def add(self, arms: Integers, values: Vector, ends: Range | None) -> Scores:
-        """Take in replicates, one a row. `ends` holds the values, or their residuals if `empirical`."""
-        centres = self.centres(arms, ends)
-        reach = None if ends is None else reach_below(centres, ends)
+    def add(self, arms: Integers, values: Vector, bounds: Range | Vector) -> Batch:
+        """Take in replicates, one a row. A range holds the values, or their residuals if `empirical`."""
+        reach = variances = None
+        if isinstance(bounds, Range):
+            centres = self.centres(arms, bounds)
+            reach = reach_below(centres, bounds)
+        else:
+            centres, variances = self.means()[arms], bounds
         missing = np.isnan(values)
         filled = np.where(missing, centres, values)
         deviations = (self._project(arms, filled) if self._empirical else filled) - centres
@@ -146,9 +93,10 @@ class Replicates:
         self._totals[:, arms] += signed.sum(axis=0)
         self.count += len(values)
         magnitude = len(values) * float(np.abs(signed).max() + np.abs(centres).max()) + np.abs(earlier).max()
-        return Scores(
+        return Batch(
             SIGNS * centres,
             reach,
+            variances,
             SIGNS * deviations[:, None] - shortfall,
             SIGNS * common[:, None],
             float(weights.sum()),
@@ -158,18 +106,18 @@ class Replicates:
 
 
 class Bet:
-    """An e-process for each side of each arm. All gain the same stake, divided by a width of their own.
+    """An e-process for each side of each open arm. All gain the same stake, divided by a width of their own.
 
     With probability 1 − delta, at all times, each bound below holds for the best set.
     """
 
-    def __init__(self, arms: Integers, widths: Vector, delta: float) -> None:
-        self.arms, self.widths, self.delta = arms, widths, delta
+    def __init__(self, fixed: Face, widths: Vector, delta: float) -> None:
+        self.arms, self.widths, self.delta = np.flatnonzero(fixed == OPEN), widths, delta
         self.count = 0  # replicates
-        self.stake = 0.0
+        self.stake = 0.0  # B
         self.void = False  # a value was outside its range
-        self._sums = np.zeros_like(widths)  # Σ stake × signed value
-        self._penalties = np.zeros_like(widths)  # the sums less width × log e-value, were the means 0
+        self._sums = np.zeros_like(widths)  # S = Σ stake × signed value
+        self.penalties = np.zeros_like(widths)  # Λ = S less width × log e-value, were the means 0
         self._squares = 0.0  # Σ stake²/2, which gives the penalties of sub-Gaussian values
         self._magnitude = 0.0
 
@@ -178,38 +126,35 @@ class Bet:
         if len(arms) < len(self.arms):
             self._keep(np.isin(self.arms, arms))
 
-    def add(self, scores: Scores, stake: float) -> None:
-        """Bet on a round, at a stake that was chosen before it."""
-        deviations = scores.deviations
-        if scores.reach is None:
+    def add(self, batch: Batch, stake: float) -> None:
+        """Bet on a batch, at a stake that was chosen before it."""
+        deviations = batch.deviations
+        if batch.variances is not None:  # the latest bounds serve for the earlier values too
             self._squares += len(deviations) * stake**2 / 2
-        else:
+            self.penalties = self._squares * batch.variances / self.widths
+        if batch.reach is not None:
             rates = stake / self.widths
             # Where the stake would risk too much, the centre moves toward the end of the range.
-            returns = rates * deviations + np.maximum(rates * scores.reach - RISK, 0)
+            returns = rates * deviations + np.maximum(rates * batch.reach - RISK, 0)
             if returns.min() <= -MOST_RISK:
                 self.void = True
                 return
             # Any share of the common part may go, so each replicate loses as much of it as is safe.
-            strain = (rates * scores.common / (returns + MOST_RISK)).max(axis=(1, 2), keepdims=True)
-            common = scores.common / np.maximum(strain, 1)
+            strain = (rates * batch.common / (returns + MOST_RISK)).max(axis=(1, 2), keepdims=True)
+            common = batch.common / np.maximum(strain, 1)
             deviations = deviations - common
             self._penalise(returns - rates * common)
-        self._sums += stake * (deviations.sum(axis=0) + len(deviations) * scores.centres + scores.earlier)
-        self._magnitude += stake * scores.magnitude
-        self.stake += stake * scores.weight
+        self._sums += stake * (deviations.sum(axis=0) + len(deviations) * batch.centres + batch.earlier)
+        self._magnitude += stake * batch.magnitude
+        self.stake += stake * batch.weight
         self.count += len(deviations)
 
-    def penalties(self, variances: Vector | None) -> Vector:
-        """For sub-Gaussian values they rest on a bound on each arm's variance."""
-        return self._penalties if variances is None else self._squares * variances[self.arms] / self.widths
-
     def _penalise(self, returns: Vector) -> None:
-        self._penalties += self.widths * (returns - np.log1p(returns)).sum(axis=0)
+        self.penalties += self.widths * (returns - np.log1p(returns)).sum(axis=0)
 
     def _keep(self, kept: Mask) -> None:
         self.arms, self.widths = self.arms[kept], self.widths[:, kept]
-        self._sums, self._penalties = self._sums[:, kept], self._penalties[:, kept]
+        self._sums, self.penalties = self._sums[:, kept], self.penalties[:, kept]
 
     def _bounds(self, costs: Vector, arm_count: int) -> tuple[Vector, Vector]:
         """A lower and an upper end for each arm, once these costs are taken from the sums."""
@@ -223,7 +168,7 @@ class OpenBet(Bet):
     """Holds against any opponent: it averages the best set's upper sides and the other arms' lower ones."""
 
     def __init__(self, family: Family, fixed: Face, widths: Vector, delta: float) -> None:
-        super().__init__(np.flatnonzero(fixed == OPEN), widths, delta)
+        super().__init__(fixed, widths, delta)
         # Each e-process has the weight width / mass in the average, and the weights sum to at most 1.
         self._masses = np.full((2, 1), widths.max(axis=0).sum())
         if (size := family.common_size()) is not None:
@@ -232,14 +177,14 @@ class OpenBet(Bet):
             outside = len(self.arms) - inside
             self._masses = 2 * np.array([[lower[: max(outside, 1)].sum()], [upper[: max(inside, 1)].sum()]])
 
-    def constraint(self, leader: Mask, distance: float, variances: Vector | None) -> Constraint:
+    def constraint(self, leader: Mask, distance: float) -> Constraint:
         """Its gain is at least the leader's loss. It is tightest for rivals at about this distance."""
-        low, high, slack = self._box(len(leader), distance, variances)
+        low, high, slack = self._box(len(leader), distance)
         return Constraint(np.where(leader, low, high), slack)
 
-    def exchanges(self, oracle: Oracle, leader: Mask, fixed: Face, variances: Vector | None) -> Constraint:
+    def exchanges(self, oracle: Oracle, leader: Mask, fixed: Face) -> Constraint:
         """For a matroid, whose best base wins every single exchange. A set loses 1 for each wrong arm."""
-        low, high, slack = self._box(len(leader), 2, variances)
+        low, high, slack = self._box(len(leader), 2)
         reach = high - low + slack + rounding_allowance(np.abs(low) + np.abs(high), fixed, 2)
         weights = np.zeros(len(leader))
         if (at_low := oracle.margins(low, fixed)) and (at_high := oracle.margins(high, fixed)):
@@ -247,11 +192,11 @@ class OpenBet(Bet):
             weights[(fixed == OPEN) & at_high.chosen & (at_high.loss > reach)] = 1
         return Constraint(weights, lead(weights, leader, weights > 0))
 
-    def _box(self, arm_count: int, distance: float, variances: Vector | None) -> tuple[Vector, Vector, float]:
+    def _box(self, arm_count: int, distance: float) -> tuple[Vector, Vector, float]:
         # From log y <= y − 1, at the point where the e-values of that many arms hold all of the average.
         slack = distance * float(self.widths.mean())
         charges = self.widths * (np.log(self._masses / (slack * self.delta)) - 1)
-        return *self._bounds(self.penalties(variances) + charges, arm_count), slack / self.stake
+        return *self._bounds(self.penalties + charges, arm_count), slack / self.stake
 
 
 class FavouriteBet(Bet):
@@ -261,34 +206,32 @@ class FavouriteBet(Bet):
     The favourite must be on the face in every round that is added.
     """
 
-    def __init__(self, favourite: Mask, fixed: Face, widths: Vector, delta: float, with_gram: bool) -> None:
-        super().__init__(np.flatnonzero(fixed == OPEN), widths, delta)
-        self.favourite = favourite
+    def __init__(
+        self, family: Family, fixed: Face, widths: Vector, delta: float, favourite: Mask, with_gram: bool
+    ) -> None:
+        super().__init__(fixed, widths, delta)
+        self._family, self.favourite = family, favourite
         blocks = np.array_split(self.arms, -(-len(self.arms) // GRAM_BLOCK)) if with_gram else []
         self._grams: list[Vector] = [np.zeros((len(block), len(block))) for block in blocks]
         self._last_split: tuple[tuple[int, int, float], tuple[Vector, float]] | None = None
 
-    def constraint(
-        self, family: Family, leader: Mask, distance: float, variances: Vector | None
-    ) -> Constraint:
+    def constraint(self, leader: Mask, distance: float) -> Constraint:
         """Its gain is at least the favourite's loss. It is tightest for rivals at about this distance."""
-        penalties, shared = self.split(distance, variances)
-        weights = np.where(
-            self.favourite, *self._bounds(penalties - np.log(self.delta) * self.widths, len(leader))
-        )
-        slack = shared / self.stake
+        penalties, shared = self.split(distance)
+        low, high = self._bounds(penalties - np.log(self.delta) * self.widths, len(leader))
+        weights, slack = np.where(self.favourite, low, high), shared / self.stake
         if (leader != self.favourite).any():
-            known = family.known(leader), family.known(self.favourite)
+            known = self._family.known(leader), self._family.known(self.favourite)
             slack += lead(weights, leader, self.favourite) + known[0] - known[1]
             slack += relative_error(len(self.arms)) * float(np.abs(weights).sum() + np.abs(known).sum())
         return Constraint(weights, slack)
 
-    def split(self, distance: float, variances: Vector | None) -> tuple[Vector, float]:
+    def split(self, distance: float) -> tuple[Vector, float]:
         """A rival's penalty, as a part for each arm on which it differs and a part that it pays once.
 
         The arms' own penalties allow for any dependence. The Gram matrix shows how much there has been.
         """
-        own = self._own_side(self.penalties(variances))
+        own = self._own_side(self.penalties)
         if not self._grams or distance <= 2 * len(self._grams):
             return own, 0.0
         key = self.count, len(self.arms), distance

@@ -8,7 +8,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cpe_opt.evidence.duels import Contrast, DuelNoise, Duels, StakeRule, Streams
+from cpe_opt.evidence.duels import Contrast, DuelNoise, Duels, StakeRule
+from cpe_opt.evidence.replicates import Streams
+from cpe_opt.evidence.wealth import least_loss, log_sum
+from cpe_opt.noise import Range
 from cpe_solvers.arrays import OUT, Face, Integers, Mask, Vector, on_face
 from cpe_solvers.rounding import relative_error
 
@@ -21,7 +24,7 @@ class ListedSets:
 
     entries: Mask  # a row for each set
 
-    def masks(self, sets: Integers | list[int]) -> Mask:
+    def masks(self, sets: Integers) -> Mask:
         return np.asarray(self.entries[sets])
 
     def number(self, chosen: Mask) -> int | None:
@@ -31,7 +34,7 @@ class ListedSets:
     def on_face(self, fixed: Face, sets: Integers) -> Mask:
         return on_face(self.masks(sets), fixed)
 
-    def totals(self, weights: Vector, sets: Integers | list[int]) -> Vector:
+    def totals(self, weights: Vector, sets: Integers) -> Vector:
         return np.asarray(self.masks(sets) @ weights)
 
     def least(self, lengths: Integers, sets: Integers) -> Integers:
@@ -57,7 +60,7 @@ class ListedArms:
     entries: Integers
     arm_count: int
 
-    def masks(self, sets: Integers | list[int]) -> Mask:
+    def masks(self, sets: Integers) -> Mask:
         return np.asarray(self.entries[sets][:, None] == np.arange(self.arm_count))
 
     def number(self, chosen: Mask) -> int | None:
@@ -67,7 +70,7 @@ class ListedArms:
     def on_face(self, fixed: Face, sets: Integers) -> Mask:
         return np.asarray(fixed[self.entries[sets]] != OUT)
 
-    def totals(self, weights: Vector, sets: Integers | list[int]) -> Vector:
+    def totals(self, weights: Vector, sets: Integers) -> Vector:
         return np.asarray(weights[self.entries[sets]])
 
     def least(self, lengths: Integers, sets: Integers) -> Integers:
@@ -109,10 +112,7 @@ class Schedule:
 
 
 class ListedWealth:
-    """Each listed set's own wealth: equal shares of delta in a few lanes, each with a moving opponent.
-
-    A set that is a lane's opponent plays the next lane's instead.
-    """
+    """Each listed set's own wealth: equal shares of delta in a few lanes, each with a moving opponent."""
 
     def __init__(self, listed: Listed, streams: Streams, lanes: int, delta: float, rule: StakeRule) -> None:
         self.listed, self._streams, self._rule = listed, streams, rule
@@ -138,24 +138,91 @@ class ListedWealth:
         played = self._played.get(answer)
         return np.zeros((len(self.logs), len(sets))) if played is None else played[:, sets]
 
+    def is_out(self, sets: Integers) -> Mask:
+        """Whether each set's wealth has reached 1, without any bonus."""
+        return log_sum(self.logs[:, sets]) >= 0
+
+    def losses(self, answers: Integers, sets: Integers) -> Vector:
+        """By answer and set, the most that the answer loses if that set is best."""
+        bonus = np.stack([self.bonus(answer, sets) for answer in answers.tolist()], axis=1)
+        return least_loss(self.logs[:, None, sets], bonus)
+
     def _play(
         self, sets: Integers, start: int, tolerances: Vector, opponents: Mask, noise: DuelNoise
     ) -> None:
-        keys, scores, numbers = [opponent.tobytes() for opponent in opponents], {}, {}
-        for key, opponent in dict(zip(keys, opponents, strict=True)).items():
-            duels = self._duels.setdefault(key, Duels(self._streams, len(self.listed.entries), self._rule))
-            numbers[key], scores[key] = self.listed.number(opponent), np.zeros((2, len(sets)))
-            if (others := sets != numbers[key]).any():
-                contrast = self.listed.contrast(opponent, sets[others])
-                scores[key][:, others] = duels.score(sets[others], contrast, start, tolerances, noise)
-        for lane, key in enumerate(keys):
-            itself = sets == numbers[key]
-            following = next((other for other in keys[lane:] + keys if other != key), key)
-            for faced, who in [(key, slice(None)), (following, itself)][: 1 + bool(itself.any())]:
-                self.logs[lane, sets[who]] += scores[faced][0, who]
-                if (number := numbers[faced]) is not None:
-                    played = self._played.setdefault(number, np.zeros_like(self.logs))
-                    played[lane, sets[who]] += scores[faced][1, who]
+        # An opponent is known by the first of its lanes. In each of them it plays the next opponent itself.
+        keys = [opponent.tobytes() for opponent in opponents]
+        seats = [keys.index(key) for key in keys]
+        numbers = {seat: self.listed.number(opponents[seat]) for seat in dict.fromkeys(seats)}
+        faced = np.repeat(seats, len(sets)).reshape(len(seats), -1)
+        for lane, seat in enumerate(seats):
+            following = (other for other in seats[lane:] + seats if other != seat)
+            faced[lane, sets == numbers[seat]] = next(following, seat)
+        for seat, number in numbers.items():
+            if not len(rivals := sets[others := sets != number]):
+                continue
+            if keys[seat] not in self._duels:
+                self._duels[keys[seat]] = Duels(self._streams, len(self._done), self._rule)
+            contrast, plays = self.listed.contrast(opponents[seat], rivals), faced[:, others] == seat
+            logs, stakes = self._duels[keys[seat]].score(rivals, contrast, start, tolerances, noise)
+            self.logs[:, rivals] += np.where(plays, logs, 0)
+            if number is not None:
+                self._played.setdefault(number, np.zeros(self.logs.shape))[:, rivals] += plays * stakes
+
+
+def sure_gains(listed: Listed, answers: Integers, sets: Integers, means: Range) -> Vector:
+    """By answer and set, a bound on the set's lead that cannot fail, since these `means` cannot."""
+    gains = np.full((len(answers), len(sets)), np.inf)
+    if np.isfinite(means.low).any():
+        for row, answer in zip(gains, listed.masks(answers), strict=True):
+            contrast = listed.contrast(answer, sets)
+            worst = contrast.worst(means)
+            unknown = ~np.isfinite(worst)
+            worst[unknown] = 0
+            leads = relative_error(len(worst)) * contrast.apart(np.abs(worst)) - contrast.lead(worst)
+            row[:] = np.where(contrast.apart(1.0 * unknown) > 0, np.inf, leads) if unknown.any() else leads
+    return np.where(sets == answers[:, None], 0.0, gains)
+
+
+class FixedDuels:
+    """A best set's duels with every other set, or with each of its swaps, from the first replicate on.
+
+    Each has the share `delta`, spread over stakes that suit a ladder of lengths, and `log` gives a further
+    length and its share. Only the stakes that suit the present length are ever scored.
+    """
+
+    def __init__(self, streams: Streams, delta: float, log: tuple[int, float] | None) -> None:
+        self._streams, self._delta, self._log = streams, delta, log
+
+    def gains(
+        self, listed: Listed, answer: Mask, sets: Integers, lengths: Integers, noise: DuelNoise
+    ) -> Vector:
+        """For each set, a bound on its lead over the answer, if it is a best one."""
+        gains = np.full(len(sets), np.inf)
+        ends = np.minimum(listed.least(lengths, sets), lengths[answer].min(initial=lengths.max()))
+        for end in np.unique(ends[ends > 0]).tolist():
+            group = ends == end
+            gains[group] = self._score(listed.contrast(answer, sets[group]), int(group.sum()), end, noise)
+        return gains
+
+    def swap_gains(self, groups: Integers, inside: Integers, outside: Integers, noise: DuelNoise) -> Vector:
+        """As `SwapWealth.gains`, for any of the open arms."""
+        gains, singles = np.full((len(inside), len(outside)), -np.inf), ListedArms(outside, len(groups))
+        for row, arm in zip(gains, inside.tolist(), strict=True):
+            partners, alone = np.flatnonzero(groups[outside] == groups[arm]), np.arange(len(groups)) == arm
+            row[partners] = self.gains(singles, alone, partners, self._streams.lengths, noise)
+        return gains
+
+    def _score(self, contrast: Contrast, count: int, end: int, noise: DuelNoise) -> Vector:
+        length, delta = min(LADDER, key=lambda each: abs(math.log(each / end))), self._delta / len(LADDER)
+        if self._log and self._log[0] / 8 <= end <= 8 * self._log[0]:
+            length, delta = self._log
+
+        def stakes(leads: Vector, squared_errors: Vector, variances: Vector) -> Vector:
+            return np.asarray(math.sqrt(-2 * math.log(delta) / length) / np.sqrt(variances))
+
+        duels = Duels(self._streams, count, stakes)
+        return _gains(duels.score(np.arange(count), contrast, 0, np.zeros(end), noise), delta)
 
 
 class SwapWealth:
@@ -167,83 +234,28 @@ class SwapWealth:
     def __init__(
         self, streams: Streams, groups: Integers, places: int, delta: float, rule: StakeRule
     ) -> None:
-        self._streams, self._groups, self._places, self._delta, self._rule = (
-            streams,
-            groups,
-            places,
-            delta,
-            rule,
-        )
-        self._by_arm: dict[int, tuple[Duels, Vector, int]] = {}
+        self._streams, self._groups, self._places = streams, groups, places
+        self._delta, self._rule = delta, rule
+        self._by_arm: dict[int, tuple[Duels, Vector]] = {}  # with the scores against all arms
+        self._done = 0
 
     def advance(self, opponents: Integers, arms: Integers, schedule: Schedule, noise: DuelNoise) -> None:
         """Score each of these arms against all open `arms` of its group, from the first replicate on."""
         before, self._by_arm, count = self._by_arm, {}, len(self._groups)
         for arm in opponents.tolist():
-            duels, totals, start = before.get(arm) or (
-                Duels(self._streams, count, self._rule),
-                np.zeros((2, count)),
-                0,
-            )
-            rivals = arms[(self._groups[arms] == self._groups[arm]) & (arms != arm)]
-            if len(rivals):
-                tolerances = schedule.tolerances[start:] / self._places
-                totals[:, rivals] += duels.score(
-                    rivals, Contrast.of_arms(arm, rivals), start, tolerances, noise
-                )
-            self._by_arm[arm] = duels, totals, len(schedule.tolerances)
+            start = self._done * (arm in before)
+            duels, scores = before.get(arm) or (Duels(self._streams, count, self._rule), np.zeros((2, count)))
+            self._by_arm[arm] = duels, scores
+            if len(rivals := arms[(self._groups[arms] == self._groups[arm]) & (arms != arm)]):
+                contrast, shared = Contrast.of_arms(arm, rivals), schedule.tolerances[start:] / self._places
+                scores[:, rivals] += duels.score(rivals, contrast, start, shared, noise)
+        self._done = len(schedule.tolerances)
 
     def gains(self, inside: Integers, outside: Integers) -> Vector:
         """Bounds on μ[outside] − μ[inside], where a best set has only the former; −inf across groups."""
         scores = np.stack([self._by_arm[arm][1][:, outside] for arm in inside.tolist()], axis=1)
-        return np.where(
-            self._groups[inside, None] == self._groups[outside], _gains(scores, self._delta), -np.inf
-        )
-
-
-class FixedDuels:
-    """A best set's duels with every other set, or with each of its swaps, from the first replicate on.
-
-    Each has the share `delta`, spread over stakes that suit a ladder of lengths, and `log` gives a further
-    length and its share. Only the stakes that suit the present length are ever scored.
-    """
-
-    def __init__(
-        self, streams: Streams, groups: Integers | None, delta: float, log: tuple[int, float] | None
-    ) -> None:
-        self._streams, self.groups, self._delta, self._log = streams, groups, delta, log
-
-    def gains(
-        self, listed: Listed, answer: Mask, sets: Integers, lengths: Integers, noise: DuelNoise
-    ) -> Vector:
-        """For each set, a bound on its lead over the answer, if it is a best one."""
-        gains = np.full(len(sets), np.inf)
-        ends = np.minimum(listed.least(lengths, sets), lengths[answer].min(initial=lengths.max()))
-        for end in np.unique(ends[ends > 0]).tolist():
-            gains[ends == end] = self._score(listed.contrast(answer, sets[ends == end]), end, noise)
-        return gains
-
-    def swap_gains(self, inside: Integers, outside: Integers, noise: DuelNoise) -> Vector:
-        """As `SwapWealth.gains`, for any of the open arms."""
-        gains, lengths = np.full((len(inside), len(outside)), -np.inf), self._streams.lengths
-        for row, arm in zip(gains, inside.tolist(), strict=True):
-            partners = self.groups is None or self.groups[outside] == self.groups[arm]
-            row[partners], ends = np.inf, np.minimum(lengths[outside], lengths[arm]) * partners
-            for end in np.unique(ends[ends > 0]).tolist():
-                row[ends == end] = self._score(Contrast.of_arms(arm, outside[ends == end]), end, noise)
-        return gains
-
-    def _score(self, contrast: Contrast, end: int, noise: DuelNoise) -> Vector:
-        length, delta = min(LADDER, key=lambda each: abs(math.log(each / end))), self._delta / len(LADDER)
-        if self._log and self._log[0] / 8 <= end <= 8 * self._log[0]:
-            length, delta = self._log
-
-        def stakes(leads: Vector, squared_errors: Vector, variances: Vector) -> Vector:
-            return np.asarray(math.sqrt(-2 * math.log(delta) / length) / np.sqrt(variances))
-
-        count = len(contrast.arms) - 1 if contrast.matrix is None else len(contrast.matrix)
-        duels = Duels(self._streams, count, stakes)
-        return _gains(duels.score(np.arange(count), contrast, 0, np.zeros(end), noise), delta)
+        together = self._groups[inside, None] == self._groups[outside]
+        return np.where(together, _gains(scores, self._delta), -np.inf)
 
 
 def swaps_loss(gains: Vector) -> float:

@@ -10,6 +10,7 @@ import pytest
 import cpe_opt as cpe
 from cpe_opt.algorithms.race.pruning import Pruning
 from cpe_opt.evidence import gram
+from cpe_opt.evidence.replicates import projection
 from cpe_opt.noise import Range
 from cpe_solvers.arrays import OPEN, whole_face
 from cpe_solvers.oracle import Oracle
@@ -44,7 +45,7 @@ def test_the_projection_keeps_every_difference_of_sets_and_nothing_else(name):
     differences = listed[:, arms].astype(float) - listed[0, arms]
     values = np.random.default_rng(0).normal(size=(5, len(arms)))
     expected = values @ np.linalg.pinv(differences) @ differences
-    assert gram.projection(sets, arms)(values) == pytest.approx(expected, abs=1e-9)
+    assert projection(sets, arms)(values) == pytest.approx(expected, abs=1e-9)
 
 
 def expected_e_values(sets, kind, seed):
@@ -55,7 +56,7 @@ def expected_e_values(sets, kind, seed):
     means, bounds = table.mean(axis=0), ends(100, 101, arms)
     if kind == "empirical":
         table = table + 50 * rng.normal(size=(4, 1)) * (sets.common_size() is not None)
-        reach = np.abs(gram.projection(sets, arms)(table)).max()
+        reach = np.abs(projection(sets, arms)(table)).max()
         bounds = ends(-reach, reach, arms)
     if kind == "missing":
         table[(table < 100.5) & (rng.random(table.shape) < 0.1)] = np.nan
@@ -66,21 +67,19 @@ def expected_e_values(sets, kind, seed):
     orders = itertools.permutations(range(4), 3) if kind == "pool" else np.ndindex(4, 4, 4)
     found = []
     for order in orders:
-        replicates = gram.Replicates(sets, 4 if kind == "pool" else None, kind == "empirical")
-        on_favourite = gram.FavouriteBet(favourite, fixed, widths, DELTA, with_gram=True)
+        centring = gram.Centring(sets, 4 if kind == "pool" else None, kind == "empirical")
+        on_favourite = gram.FavouriteBet(sets, fixed, widths, DELTA, favourite, with_gram=True)
         on_all = gram.OpenBet(sets, fixed, widths, DELTA)
         for rows in (order[:1], order[1:]):
-            scores = replicates.add(arms, table[list(rows)], bounds)
-            on_favourite.add(scores, stake)
-            on_all.add(scores, stake)
+            batch = centring.add(arms, table[list(rows)], bounds)
+            on_favourite.add(batch, stake)
+            on_all.add(batch, stake)
         assert not on_all.void
-        bound = np.min(
-            [gain(on_favourite.constraint(sets, favourite, d, None), rivals, favourite) for d in (1, 4, 9)], 0
-        )
+        bound = np.min([gain(on_favourite.constraint(favourite, d), rivals, favourite) for d in (1, 4, 9)], 0)
         excess = on_favourite.stake * ((rivals.astype(float) - favourite) @ means - bound)
         against_favourite = np.exp(excess / distances) / DELTA
         # An open bet's bound fails by at most slack × (delta × its e-value − 1), against any opponent.
-        constraints = [(leader, on_all.constraint(leader, 0.1, None)) for leader in listed]
+        constraints = [(leader, on_all.constraint(leader, 0.1)) for leader in listed]
         excess = np.max(
             [((listed * 1.0 - u) @ means - gain(c, listed, u)) / c.slack for u, c in constraints], 0
         )
@@ -114,12 +113,12 @@ def run(sets, draw, bounds, delta, empirical=False, pool_size=None):
         size = min(max(count // 3, 8), (pool_size or np.inf) - count)
         notes = pruning.plan(leader, fixed, bounds(arms), size)
         values = draw(count, size)[:, arms]
-        pruning.absorb(notes, arms, values, bounds(arms))
+        pruning.absorb(notes, leader, fixed, bounds(arms), values)
         totals[arms] += values.sum(axis=0)
         count += size
         leader = sets.search(totals / count, fixed).chosen
         yield pruning, leader, fixed, count
-        for constraint, _ in pruning.constraints(leader, fixed):
+        for constraint, _ in pruning.bounds(leader, fixed):
             beaten = (fixed == OPEN) & (arm_gains(oracle, constraint, leader, fixed) < 0)
             fixed = np.where(beaten, leader, fixed).astype(np.int8)
 
@@ -142,9 +141,7 @@ def false_claims(name, dependence, runs, shift=0.0):
             return np.ones(len(arms)) if seed % 2 else ends(-1, 1, arms)
 
         for pruning, leader, fixed, count in run(sets, draw, bounds, 0.5):
-            if any(
-                gain(constraint, best, leader) < 0 for constraint, _ in pruning.constraints(leader, fixed)
-            ):
+            if any(gain(constraint, best, leader) < 0 for constraint, _ in pruning.bounds(leader, fixed)):
                 wrong += 1
                 break
             if count > 150:
@@ -182,8 +179,8 @@ def test_the_gram_matrix_bounds_the_loss_among_many_near_ties():
         sets, lambda _, size: means + rng.uniform(-1, 1, (size, 64)), lambda a: ends(-1, 1.01, a), 0.05
     )
     pruning, _, fixed, count = next(state for state in rounds if state[-1] > 4000)
-    (favourite,) = pruning.favourites(fixed)
-    constraint, scale = pruning.constraints(favourite, fixed)[0]
+    favourite = pruning.favourite(fixed)
+    constraint, scale = pruning.bounds(favourite, fixed)[0]
     loss = means @ sets.maximize(means, fixed) - means @ favourite
     # Intervals for the 16 arms of a rival, even at delta each, would give this much.
     by_intervals = 16 * np.sqrt(2 * np.log(20) / 3 / count)
@@ -197,7 +194,7 @@ def test_a_value_outside_the_range_voids_the_bets():
         sets, lambda _, size: np.tile(np.arange(6.0), (size, 1)), lambda a: ends(-0.1, 0.1, a), 0.05, True
     )
     pruning, leader, fixed, _ = next(rounds)
-    assert pruning.constraints(leader, fixed) == []
+    assert pruning.bounds(leader, fixed) == []
 
 
 def with_opening_costs():
@@ -225,7 +222,7 @@ def test_every_constraint_bounds_every_set_s_loss_until_a_pool_is_used_up(make):
         on_face = np.flatnonzero(((listed == fixed) | (fixed == OPEN)).all(axis=1))
         assert best in on_face
         for index in on_face[:8]:
-            for constraint, scale in pruning.constraints(listed[index], fixed):
+            for constraint, scale in pruning.bounds(listed[index], fixed):
                 scales.add(scale)
                 ahead = gain(constraint, listed[best], listed[index]) + known[best] - known[index]
                 assert ahead >= scale * (totals[best] - totals[index])

@@ -5,8 +5,9 @@ from itertools import permutations, product
 import numpy as np
 import pytest
 
-from cpe_opt.evidence.duels import Contrast, DuelNoise, Duels, Streams
+from cpe_opt.evidence.duels import Contrast, DuelNoise, Duels
 from cpe_opt.evidence.paired import LADDER, FixedDuels, ListedSets, ListedWealth, Schedule, SwapWealth
+from cpe_opt.evidence.replicates import Streams
 from cpe_opt.noise import Range
 
 ARMS = np.arange(3)
@@ -178,9 +179,11 @@ def test_the_swaps_of_a_best_set_share_delta():
 @pytest.mark.parametrize("log", [None, (40, 0.03)])
 def test_a_fixed_duel_reports_the_gain_at_which_its_share_of_delta_is_spent(log):
     noise, streams = DuelNoise(sigma=np.ones(3)), streams_of(np.zeros((3, 32)))
-    duels = FixedDuels(streams, None, 0.01, log)
+    duels = FixedDuels(streams, 0.01, log)
     gains = duels.gains(ListedSets(SINGLES), SINGLES[0], np.array([1, 2]), streams.lengths, noise)
     length, delta = log or (min(LADDER, key=lambda rung: abs(np.log(rung / 32))), 0.01 / len(LADDER))
     stake = np.sqrt(-2 * np.log(delta) / length) / 2
     assert 32 * (stake * gains - stake**2 * 4 / 2) == pytest.approx(-np.log(delta))
-    assert duels.swap_gains(np.array([0]), np.array([1, 2]), noise)[0] == pytest.approx(gains)
+    assert duels.swap_gains(np.zeros(3, int), np.array([0]), np.array([1, 2]), noise)[0] == pytest.approx(
+        gains
+    )

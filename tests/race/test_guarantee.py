@@ -147,8 +147,8 @@ def test_a_paired_run_hands_out_no_more_than_delta(count, places, logged, monkey
 
         monkeypatch.setattr(paired, kind.__name__, spy)
 
-    def fixed_share(streams, groups, delta, log):
-        return (delta + (log[1] if log else 0)) * (comb(count, places) - 1 if groups is None else swaps)
+    def fixed_share(streams, delta, log):
+        return (delta + (log[1] if log else 0)) * (comb(count, places) - 1 if count < 16 else swaps)
 
     count_share(paired.FixedDuels, fixed_share)
     count_share(paired.SwapWealth, lambda streams, groups, places, delta, rule: delta * swaps)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,10 @@ import numpy as np
 from cpe_opt.algorithms.allowance import Allowance
 from cpe_opt.algorithms.base import Task
 from cpe_opt.algorithms.race.allocation import paced_growth
-from cpe_opt.evidence.duels import Contrast, Streams
-from cpe_solvers.arrays import Integers, Mask, Vector
+from cpe_opt.evidence.duels import Contrast
+from cpe_opt.evidence.paired import Listed
+from cpe_opt.evidence.replicates import Streams
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, on_face
 
 LANES = 5
 # Stakes are this share of Kelly's, for a lead this many standard errors less than its estimate.
@@ -44,6 +47,37 @@ def bold_stakes(leads: Vector, squared_errors: Vector, variances: Vector) -> Vec
     return kelly_stakes(leads + BOLDNESS * np.sqrt(squared_errors), squared_errors, variances)
 
 
+class Field(NamedTuple):
+    """The sets that a round is about: all of the face or, once that is listed, the `active` ones."""
+
+    face: Face
+    leader: Mask
+    rivals: Sequence[Mask]  # the closest; until the face is listed, they need not be feasible
+    half_way: float = 1.0  # the share of all rivals that are half-way to their end
+    listed: Listed | None = None
+    active: Integers = np.zeros(0, np.int64)
+
+    @classmethod
+    def of_listed(
+        cls, listed: Listed, active: Integers, face: Face, half_way: float, means: Vector, lengths: Integers
+    ) -> Field:
+        """A set that is still catching up neither leads nor is a close rival, unless all are."""
+        current = active[listed.least(lengths, active) == lengths.max()]
+        current = current if len(current) else active
+        best = np.argsort(-listed.totals(means, current), kind="stable")[: 2 * LANES]
+        leader, *rivals = listed.masks(current[best])
+        return cls(face, leader, rivals, half_way, listed, active)
+
+    def holds(self, chosen: Mask) -> bool:
+        listed = self.listed
+        return bool(on_face(chosen, self.face)) and (listed is None or listed.number(chosen) in self.active)
+
+    def arms(self, opponents: Mask) -> Mask:
+        """Those that the duels of these sets with these opponents read."""
+        in_use = self.listed is None or (self.listed.uses(self.active) > 0) | opponents.any(axis=0)
+        return np.asarray((self.face == OPEN) & in_use)
+
+
 class Leads(NamedTuple):
     """The leader's mean lead over some sets, on the replicates that they share, and its standard error."""
 
@@ -51,43 +85,45 @@ class Leads(NamedTuple):
     errors: Vector
 
     @classmethod
-    def over(cls, leader: Mask, others: Sequence[Mask], streams: Streams, means: Vector) -> Leads:
-        contrast = Contrast.of_sets(leader, np.array(others, dtype=bool).reshape(-1, len(leader)))
+    def over(cls, leader: Mask, others: Mask, streams: Streams, means: Vector) -> Leads:
+        contrast = Contrast.of_sets(leader, others)
         if not len(contrast.arms) or (seen := int(streams.lengths[contrast.arms].min())) < 2:
             return cls(np.zeros(len(others)), np.full(len(others), np.inf))
         values = streams.block(contrast.arms, 0, seen)
         leads = contrast.lead(np.where(np.isnan(values), means[contrast.arms, None], values))
         return cls(leads.mean(axis=1), (leads.std(axis=1) + np.abs(leads).max() / seen) / math.sqrt(seen))
 
-    def part(self, places: slice) -> Leads:
-        return Leads(self.gaps[places], self.errors[places])
-
 
 def line_up(
-    leader: Mask, seated: Sequence[Mask], rivals: Sequence[Mask], leads: Leads, tolerance: float, duel: bool
-) -> Mask:
-    """The opponent for each lane. `leads` is over the seated opponents that may stay, and then the rivals.
+    field: Field, before: Mask | None, streams: Streams, means: Vector, tolerance: float
+) -> tuple[Mask, Leads]:
+    """The opponent for each lane, given those of the last round; and the leads over the field's rivals.
 
-    An opponent keeps its lane, and so its bonus, unless it is clearly behind. In a `duel` of two sets, both
-    play, since each then has all lanes against the other.
+    An opponent keeps its lane, and so its bonus, unless it is clearly behind.
     """
-    own, close = leads.part(slice(LANES)), leads.part(slice(LANES, None))
+    leader = field.leader
+    seated = (
+        [leader] * LANES if before is None else [each if field.holds(each) else leader for each in before]
+    )
+    gaps, errors = Leads.over(leader, np.array([*seated, *field.rivals]), streams, means)
+    own, close = Leads(gaps[:LANES], errors[:LANES]), Leads(gaps[LANES:], errors[LANES:])
     stays = own.gaps <= KEEP_ERRORS * own.errors + KEEP_TOLERANCE * tolerance
     lanes = [each if stay else leader for each, stay in zip(seated, stays, strict=True)]
-    plausible = duel | (close.gaps <= LANE_ERRORS * close.errors + LANE_TOLERANCE * tolerance)
-    for wanted in [leader, *(rival for rival, ok in zip(rivals, plausible, strict=True) if ok)][:LANES]:
+    # Of the last two sets both play, since each then has all lanes against the other.
+    plausible = (len(field.active) == 2) | (
+        close.gaps <= LANE_ERRORS * close.errors + LANE_TOLERANCE * tolerance
+    )
+    for wanted in [leader, *compress(field.rivals, plausible & (field.listed is not None))][:LANES]:
         keys = [lane.tobytes() for lane in lanes]
         if wanted.tobytes() in keys:
             continue
         # A lane that has just come free goes first, and then one whose opponent has another.
-        spare = sorted(
-            (place for place, key in enumerate(keys) if keys.count(key) > 1), key=stays.__getitem__
-        )
-        if not spare and wanted is leader and own.gaps.max() > LANE_TOLERANCE * tolerance:
-            spare = [int(own.gaps.argmax())]
+        spare = [place for place, key in enumerate(keys) if keys.count(key) > 1]
         if spare:
-            lanes[spare[0]] = wanted
-    return np.array(lanes)
+            lanes[min(spare, key=stays.__getitem__)] = wanted
+        elif wanted is leader and own.gaps.max() > LANE_TOLERANCE * tolerance:
+            lanes[own.gaps.argmax()] = leader
+    return np.array(lanes), close
 
 
 def last_replicate(task: Task, arms: Integers, start: int) -> float:
@@ -98,7 +134,7 @@ def last_replicate(task: Task, arms: Integers, start: int) -> float:
 
 
 def round_end(task: Task, lengths: Integers, arms: Integers, leads: Leads, half_way: float, done: int) -> int:
-    """The replicate up to which a round measures these arms. `half_way` is a share of the rivals."""
+    """The replicate up to which a round measures these arms, if the items last."""
     start, ahead = int(lengths[arms].min()), int(lengths.max())
     room = Allowance.left_by(task, lengths).replicates(arms)
     growth = FAST_STEP + (SLOW_STEP - FAST_STEP) * min(3 * half_way, 1)
@@ -110,4 +146,4 @@ def round_end(task: Task, lengths: Integers, arms: Integers, leads: Leads, half_
     end = start + (int(room) if 1 <= room < step else step)
     if start < ahead and task.rounds is None:  # a paused arm catches up before the others go on
         end = min(max(end, round(start * (1 + CATCHING_UP))), ahead)
-    return int(min(end, last_replicate(task, arms, start)))
+    return end
