@@ -7,19 +7,20 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from contextlib import suppress
 
 import typer
 
-from cpe_opt.cli import demo, measuring, review, run, starting
-from cpe_opt.cli.options import WithLimits, flag, with_groups
+from cpe_opt.cli import demo, measuring, review, starting
+from cpe_opt.cli.options import flag, with_groups
 from cpe_opt.cli.output import ExitCode, remark, say
 from cpe_solvers.errors import Error
 
 
 class _Remarks(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        remark(record.getMessage())
+        with suppress(OSError, RuntimeError):  # a run's word on Ctrl-C may break into another write
+            remark(record.getMessage())
 
 
 _REMARKS = _Remarks()
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Sheets are read as UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    logging.getLogger("cpe_opt.tables").addHandler(_REMARKS)
+    logging.getLogger("cpe_opt").addHandler(_REMARKS)
     try:
         code = _invoke(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
         sys.stdout.flush()
@@ -51,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         remark("Interrupted.")
         return ExitCode.INTERRUPTED
     finally:
-        logging.getLogger("cpe_opt.tables").removeHandler(_REMARKS)
+        logging.getLogger("cpe_opt").removeHandler(_REMARKS)
     return code
 
 
@@ -74,9 +75,9 @@ def _build_app() -> typer.Typer:
     app.callback()(_program)
     app.command()(demo.demo)
     for start in (starting.analyze, starting.init):
-        app.command(cls=WithLimits)(with_groups(start))
+        app.command(cls=starting.WithLimits)(with_groups(start))
     for command in (
-        *(measuring.ask, measuring.tell, measuring.fail, run.run, run.time, measuring.replay),
+        *(measuring.ask, measuring.tell, measuring.fail, measuring.run, measuring.time, measuring.replay),
         *(review.status, review.plan, review.update, review.report, review.export),
     ):
         app.command()(with_groups(command))
@@ -91,9 +92,7 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _program(
-    version: Annotated[bool, flag("--version", help="Show the version.", callback=_show_version)] = False,
-) -> None:
+def _program(version: bool = flag("--version", "Show the version.", callback=_show_version)) -> None:
     """Find and certify the best set from few noisy measurements.
 
     Try `demo`, or `analyze` results that you have. Or make a study with `init`, measure with `ask` and `tell`

@@ -2,10 +2,9 @@
 
 from itertools import permutations
 from math import factorial
-from typing import Annotated, Any
+from typing import Any
 
-from cpe_opt.cli import options
-from cpe_opt.cli.options import option
+from cpe_opt.cli.options import JSON, SOLVER, option
 from cpe_opt.cli.output import aligned, exit_for, say, show_result
 from cpe_opt.noise import SubGaussian
 from cpe_opt.sets import Assignment
@@ -26,9 +25,9 @@ _TRIPS = {f"{courier} on {route}": (courier, route) for courier in _MINUTES for 
 
 
 def demo(
-    solver: options.Solver = None,
-    seed: Annotated[int, option(value="S", help="Another seed gives other traffic.")] = 0,
-    as_json: options.Json = False,
+    solver: str | None = SOLVER,
+    seed: int = option("S", "Another seed gives other traffic.", default=0),
+    as_json: bool = JSON,
 ) -> None:
     """Solve a simulated problem: which courier should take which route?"""
     test = resolve_solver(solver or "auto")

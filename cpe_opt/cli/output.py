@@ -16,8 +16,8 @@ from typing import Any, NoReturn
 import typer
 
 from cpe_opt.study import Result
+from cpe_opt.tables.cells import printable
 from cpe_opt.tables.files import csv_text, whole_file, write_table
-from cpe_opt.tables.names import printable
 
 _ARMS_PRINTED = 20
 

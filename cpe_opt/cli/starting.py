@@ -1,17 +1,34 @@
 """`cpe-opt init` and `analyze`: from users' tables and some options to a study."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, Literal
 
-import typer
+from typer.core import TyperCommand
 
+from cpe_opt import sets
 from cpe_opt.algorithms import ALGORITHMS
-from cpe_opt.cli import options
-from cpe_opt.cli.options import METHOD, SET, WHEN_TO_STOP, flag, option
-from cpe_opt.cli.output import exit_for, finite_or_none, remark, say, say_json, show_result
+from cpe_opt.cli.options import (
+    COLUMNS,
+    JSON,
+    METHOD,
+    SET,
+    SOLVER,
+    STOP,
+    STUDY,
+    VALUES,
+    ColumnOptions,
+    LimitOptions,
+    NoiseOptions,
+    argument,
+    flag,
+    needs,
+    one_of,
+    option,
+)
+from cpe_opt.cli.output import UsageError, exit_for, finite_or_none, remark, say, say_json, show_result
 from cpe_opt.study import Study
 from cpe_opt.study.analyze import analyze as analyze_log
 from cpe_opt.study.wording import counted
@@ -19,70 +36,115 @@ from cpe_opt.tables.arms import ArmsTable
 from cpe_opt.tables.log import Log, read_pool
 from cpe_solvers.errors import Error
 
+_JOINER = "\0"  # no argument can hold it
 
-class Missing(StrEnum):
-    WORST = "worst"
-    SKIP = "skip"
+
+class WithLimits(TyperCommand):
+    """Typer cannot repeat an option that takes two values, so each `--limit` has its two joined first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        args = list(args)
+        for place in reversed(range(len(args))):
+            if args[place] == "--limit":
+                args[place + 1 : place + 3] = [_JOINER.join(args[place + 1 : place + 3])]
+        return super().parse_args(ctx, args)
+
+
+@dataclass(frozen=True)
+class SetOptions:
+    top: int | None = option("K", "Any K arms.", SET)
+    per_group: bool = flag("--per-group", "An arm from each `group`.", SET)
+    each: int | None = option("K", "With --per-group: K from each.", SET)
+    one_block: bool = flag("--one-block", "One whole `group`.", SET)
+    assignment: bool = flag("--assignment", "A matching of `left` and `right`.", SET)
+    capacity: int | None = option("N", "With --assignment: N partners for each on the smaller side.", SET)
+    path: tuple[str, str] | None = option("S T", "A path from S to T, along `source` to `target`.", SET)
+    undirected: bool = flag("--undirected", "With --path: links run both ways.", SET)
+    spanning_tree: bool = flag("--spanning-tree", "A tree that joins every `source` and `target`.", SET)
+    biclique: tuple[int, int] | None = option(
+        "R C", "All pairs of R of the `left` and C of the `right`.", SET
+    )
+    explicit: bool = flag("--explicit", "One `set`; an arm has a row for each set that it is in.", SET)
+    subset: bool = flag("--subset", "Any arms at all; see --limit and --plus.", SET)
+    limit: list[str] | None = option(
+        "COLUMN MAX", "Only sets whose COLUMN sums to at most MAX. Repeatable.", SET
+    )
+    plus: list[str] | None = option(
+        "AMOUNT", "Add a known number, or column, to each arm's worth. Repeatable.", SET
+    )
+
+    def builder(self, *, required: bool) -> Callable[[ArmsTable], sets.DecisionSet]:
+        """Checks the options at once, before any file is read. Without a kind of set, it is the best arm."""
+        each, capacity, top = (1 if n is None else n for n in (self.each, self.capacity, self.top))
+        kinds: dict[str, tuple[object, Callable[[ArmsTable], sets.DecisionSet]]] = {
+            "--top": (self.top, lambda arms: sets.TopK(arms.names(), top)),
+            "--per-group": (self.per_group, lambda arms: sets.PerGroup(arms.groups(), each)),
+            "--one-block": (self.one_block, lambda arms: sets.OneBlock(arms.groups())),
+            "--assignment": (self.assignment, lambda arms: sets.Assignment(arms.cells(), capacity)),
+            "--path": (self.path, lambda arms: arms.path(self.path or (), directed=not self.undirected)),
+            "--spanning-tree": (self.spanning_tree, lambda arms: sets.SpanningTree(arms.links())),
+            "--biclique": (self.biclique, lambda arms: arms.biclique(self.biclique or ())),
+            "--explicit": (self.explicit, ArmsTable.listed_sets),
+            "--subset": (self.subset, lambda arms: sets.Subset(arms.names())),
+        }
+        kind = one_of({name: given for name, (given, _) in kinds.items()}, required=required) or "--top"
+        needs("--each", self.each, "--per-group", self.per_group)
+        needs("--capacity", self.capacity, "--assignment", self.assignment)
+        needs("--undirected", self.undirected, "--path", self.path or self.spanning_tree)
+        try:
+            limits = [
+                (column, float(most)) for column, most in (pair.split(_JOINER) for pair in self.limit or ())
+            ]
+        except ValueError:
+            raise UsageError("--limit takes a column and a number, as in --limit cost 2.5") from None
+
+        def build(arms: ArmsTable) -> sets.DecisionSet:
+            family = kinds[kind][1](arms)
+            for column, most in limits:
+                family = family.limit(arms.numbers(column), at_most=most)
+            for amount in self.plus or ():
+                family = family.plus(arms.amounts(amount, "--plus"))
+            return family
+
+        return build
 
 
 @dataclass(frozen=True)
 class StudyOptions:
-    delta: Annotated[
-        float | None,
-        option(value="D", panel=WHEN_TO_STOP, help="Certify, with at most this chance of error."),
-    ] = None
-    tolerance: options.Tolerance = None
-    budget: options.Budget = None
-    price: Annotated[str | None, option(value="P", panel=WHEN_TO_STOP, help="What one sample costs.")] = None
-    max_cost: options.MaxCost = None
-    on_failure: options.OnFailure = None
-    items: Annotated[
-        Path | None,
-        option(value="FILE", panel=METHOD, help="What to measure on: a table with the column `item`."),
-    ] = None
-    population: Annotated[
-        bool, flag("--population", panel=METHOD, help="The items are a sample; judge what they came from.")
-    ] = False
-    paired: Annotated[
-        bool, flag("--paired", panel=METHOD, help="Measure all arms on the same seeds, or items.")
-    ] = False
-    unpaired: Annotated[
-        bool, flag("--unpaired", panel=METHOD, help="Let each arm visit its items in its own order.")
-    ] = False
-    rounds: Annotated[
-        int | None,
-        option(value="N", panel=METHOD, min=1, help="Aim for about N rounds, when results come slowly."),
-    ] = None
-    min_round: Annotated[
-        int | None,
-        option(value="N", panel=METHOD, min=1, help="At least N samples a round, for many workers."),
-    ] = None
-    algorithm: Annotated[
-        str | None,
-        option(
-            value="NAME",
-            panel=METHOD,
-            help=f"{', '.join(ALGORITHMS)}. Default: race to certify, else challenger.",
-        ),
-    ] = None
-    solver: options.Solver = None
-    seed: Annotated[int | None, option(value="S", help="The same seed and values give the same run.")] = None
+    maximize: bool = flag("--maximize", "Higher is better.", VALUES)
+    minimize: bool = flag("--minimize", "Lower is better.", VALUES)
+    delta: float | None = option("D", "Certify, with at most this chance of error.", STOP)
+    price: str | None = option("P", "What one sample costs.", STOP)
+    items: Path | None = option("FILE", "What to measure on: a table with the column `item`.", METHOD)
+    population: bool = flag("--population", "The items are a sample; judge what they came from.", METHOD)
+    paired: bool = flag("--paired", "Measure all arms on the same seeds, or items.", METHOD)
+    unpaired: bool = flag("--unpaired", "Let each arm visit its items in its own order.", METHOD)
+    rounds: int | None = option("N", "Aim for about N rounds, when results come slowly.", METHOD, min=1)
+    min_round: int | None = option("N", "At least N samples a round, for many workers.", METHOD, min=1)
+    algorithm: str | None = option(
+        "NAME", f"{', '.join(ALGORITHMS)}. Default: race to certify, else challenger.", METHOD
+    )
+    solver: str | None = SOLVER
+    seed: int | None = option("S", "The same seed and values give the same run.")
 
-    def __post_init__(self) -> None:
-        options.one_of({"--paired": self.paired, "--unpaired": self.unpaired}, required=False)
-        options.needs("--max-cost", self.max_cost, "--price", self.price)
+    def check(self, noise: NoiseOptions, limits: LimitOptions) -> None:
+        one_of({"--maximize": self.maximize, "--minimize": self.minimize}, required=True)
+        one_of({"--paired": self.paired, "--unpaired": self.unpaired})
+        needs("--max-cost", limits.max_cost, "--price", self.price)
+        noise.given(required=self.delta is not None)
 
-    def read_items(self, columns: options.ColumnOptions) -> Log | None:
-        return (
-            None if self.items is None else read_pool(self.items, columns.arm, columns.item, columns.decimal)
-        )
+    def read_items(self, columns: ColumnOptions) -> Log | None:
+        return read_pool(self.items, columns.arm, columns.item, columns.decimal) if self.items else None
 
-    def keywords(self, arms: ArmsTable, pool: Log | None) -> dict[str, Any]:
+    def keywords(self, arms: ArmsTable, noise: NoiseOptions, limits: LimitOptions) -> dict[str, Any]:
         """As `Study` takes them."""
-        return {name: given for name, given in vars(self).items() if name != "unpaired"} | {
+        plain = ("delta", "rounds", "min_round", "algorithm", "solver", "seed")
+        return {
+            **{name: getattr(self, name) for name in plain},
+            **limits.keywords(),
+            "goal": "max" if self.maximize else "min",
             "price": None if self.price is None else arms.number_or_column(self.price, "--price"),
-            "on_failure": options.failure_policy(self.on_failure),
-            "items": pool,
+            "noise": noise.model(arms),
             "population": self.population or None,
             "paired": self.paired if self.paired or self.unpaired else None,
         }
@@ -90,19 +152,17 @@ class StudyOptions:
 
 def init(
     *,
-    path: options.StudyPath,
-    arms: Annotated[Path, option(value="FILE", panel=SET, help="A table with the column `arm`.")],
-    choice: options.SetOptions,
-    maximize: options.Maximize = False,
-    minimize: options.Minimize = False,
-    noise: options.NoiseOptions,
+    storage: Path = STUDY,
+    arms: Path = option("FILE", "A table with the column `arm`.", SET, default=...),
+    choice: SetOptions,
     settings: StudyOptions,
-    history: Annotated[
-        Path | None,
-        option(value="FILE", panel=METHOD, help="Earlier observations, `arm,value`, in the order measured."),
-    ] = None,
-    columns: options.ColumnOptions,
-    as_json: options.Json = False,
+    noise: NoiseOptions,
+    limits: LimitOptions,
+    history: Path | None = option(
+        "FILE", "Earlier observations, `arm,value`, in the order measured.", METHOD
+    ),
+    columns: ColumnOptions,
+    as_json: bool = JSON,
 ) -> None:
     """Make a study from a table of arms.
 
@@ -113,56 +173,50 @@ def init(
         --bounds 0 1 --delta 0.05 --tolerance 0.02
     """  # noqa: E501
     build = choice.builder(required=True)
-    goal = options.goal(maximize, minimize)
-    noise.check(required=settings.delta is not None)
-    options.needs("--population", settings.population, "--items", settings.items)
-    _require_new(path)
+    settings.check(noise, limits)
+    needs("--population", settings.population, "--items", settings.items)
+    _require_new(storage)
 
     # One file may serve several options, and is read once.
-    log = None if history is None else columns.read(history)
+    log = columns.read(history) if history else None
     pool = log if settings.items == history else settings.read_items(columns)
     scores = log if arms == history else pool if arms == settings.items else None
-    table = ArmsTable.read(arms, columns.arm, columns.decimal) if scores is None else ArmsTable.of(scores)
+    table = ArmsTable(scores) if scores else ArmsTable.read(arms, columns.arm, columns.decimal)
     family = build(table)
-    if settings.delta is None and settings.budget is None and settings.max_cost is None:
+    if settings.delta is None and limits.budget is None and limits.max_cost is None:
         raise Error(
             "give --delta, to certify an answer, or a --budget or --max-cost, to do the best within it"
         )
-    keywords = settings.keywords(table, pool)
-    keywords.update(history=log, arm_columns=table.texts(family.arms))
-    with Study(
-        family, goal=goal, noise=noise.model(table.number_or_column), storage=path, **keywords
-    ) as study:
-        _announce(study, path, as_json)
+    keywords = settings.keywords(table, noise, limits)
+    keywords.update(items=pool, history=log, arm_columns=table.texts(family.arms))
+    with Study(family, storage=storage, **keywords) as study:
+        result, done = study.result(), study.done
+    if as_json:
+        say_json({"arms": len(family.arms), "history_size": result.history_size, "done": done})
+        return
+    earlier = f", with {counted(result.history_size, 'earlier observation')}" if result.history_size else ""
+    say(f"Made {storage}: {result.sets!r}{earlier}.")
+    say(str(result) if done else "Next: `cpe-opt ask` and `tell`, or `run`, or `replay`.")
 
 
 def analyze(
     *,
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="CSV, JSON Lines, xlsx or Parquet; - for standard input.")
-    ],
-    columns: options.ColumnOptions,
-    missing: Annotated[
-        Missing,
-        option(
-            panel=options.COLUMNS,
-            help="A missing value counts as the worst case (the default), or its item is skipped. "
-            "Skip only if values are missing at random.",
-        ),
-    ] = Missing.WORST,
-    maximize: options.Maximize = False,
-    minimize: options.Minimize = False,
-    noise: options.NoiseOptions,
-    arms: Annotated[
-        Path | None,
-        option(value="FILE", panel=SET, help="A table of the arms, if the log does not describe them."),
-    ] = None,
-    choice: options.SetOptions,
-    save: Annotated[
-        Path | None, option(value="STUDY", panel=METHOD, help="Keep it as a study that can go on measuring.")
-    ] = None,
+    file: Path = argument("FILE", "CSV, JSON Lines, xlsx or Parquet; - for standard input."),
+    columns: ColumnOptions,
+    missing: Literal["worst", "skip"] = option(
+        None,
+        "A missing value counts as the worst case (the default), or its item is skipped. "
+        "Skip only if values are missing at random.",
+        COLUMNS,
+        default="worst",
+    ),
+    arms: Path | None = option("FILE", "A table of the arms, if the log does not describe them.", SET),
+    choice: SetOptions,
     settings: StudyOptions,
-    as_json: options.Json = False,
+    noise: NoiseOptions,
+    limits: LimitOptions,
+    save: Path | None = option("STUDY", "Keep it as a study that can go on measuring.", METHOD),
+    as_json: bool = JSON,
 ) -> None:
     """Judge results that you already have: is the winner really the winner?
 
@@ -173,24 +227,22 @@ def analyze(
         --value metrics.passed --maximize --bounds 0 1
     """  # noqa: E501
     build = choice.builder(required=False)
-    goal = options.goal(maximize, minimize)
-    has_noise = noise.check(required=settings.delta is not None)
-    if save is not None:
+    settings.check(noise, limits)
+    if save:
         _require_new(save)
 
     log = columns.read(file)
-    table = ArmsTable.of(log) if arms in (None, file) else ArmsTable.read(arms, columns.arm, columns.decimal)
+    table = ArmsTable(log) if arms in (None, file) else ArmsTable.read(arms, columns.arm, columns.decimal)
     family = build(table)
-    keywords = settings.keywords(table, settings.read_items(columns))
-    if save is not None:
-        keywords |= {"storage": save, "arm_columns": table.texts(family.arms)}
-    model = noise.model(table.number_or_column)
-    result = analyze_log(log, family, missing=missing.value, goal=goal, noise=model, **keywords)
+    keywords = settings.keywords(table, noise, limits)
+    if save:
+        keywords.update(storage=save, arm_columns=table.texts(family.arms))
+    result = analyze_log(log, family, missing=missing, items=settings.read_items(columns), **keywords)
     with result.study as study:
         show_result(result, as_json, more_items=finite_or_none(result.more_items))
-        if not has_noise:
+        if not noise.given():
             remark("For a certificate, add --bounds LO HI, or --empirical if the values have no known range.")
-        if save is not None and not as_json:
+        if save and not as_json:
             say(f"Saved as {save}." + " Go on with `cpe-opt ask` and `tell`, or `run`." * (not study.done))
         exit_for(result)
 
@@ -200,13 +252,3 @@ def _require_new(path: Path) -> None:
         raise Error(
             f"{path} already exists; `cpe-opt status` shows a study, and a new one needs a new file name"
         )
-
-
-def _announce(study: Study, path: Path, as_json: bool) -> None:
-    result = study.result()
-    if as_json:
-        say_json({"arms": len(study.sets.arms), "history_size": result.history_size, "done": study.done})
-        return
-    earlier = f", with {counted(result.history_size, 'earlier observation')}" if result.history_size else ""
-    say(f"Made {path}: {study.sets!r}{earlier}.")
-    say(str(result) if study.done else "Next: `cpe-opt ask` and `tell`, or `run`, or `replay`.")

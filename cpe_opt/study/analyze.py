@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any, Literal, Unpack
 
+import numpy as np
+
 from cpe_opt.noise import Bounded, Noise
 from cpe_opt.sets import DecisionSet, TopK
 from cpe_opt.study.explore import StudyKeywords
 from cpe_opt.study.result import Result
 from cpe_opt.study.study import Study
 from cpe_opt.study.values import Checker
-from cpe_opt.tables.history import read_items
-from cpe_opt.tables.log import read_log
-from cpe_opt.tables.replicates import arrange
+from cpe_opt.tables.cells import DecimalMark, label_text
+from cpe_opt.tables.history import read_sample, with_pool
+from cpe_opt.tables.log import read_items, read_log
 from cpe_solvers.errors import Error
 
 
@@ -25,7 +27,7 @@ def analyze(
     item: Hashable = None,
     value: Hashable = None,
     values: Mapping[Any, float | None] | None = None,
-    decimal: Literal["point", "comma"] | None = None,
+    decimal: DecimalMark | None = None,
     missing: Literal["worst", "skip"] = "worst",
     **settings: Unpack[StudyKeywords],
 ) -> Result:
@@ -63,26 +65,27 @@ def analyze(
     if not isinstance(noise := given.get("noise"), Noise | None):
         raise Error(f"noise must be a model such as Bounded(0, 1) or Empirical(), not {noise!r}")
     defaults: dict[str, Any] = {"seed": 0} | ({"budget": 0} if noise is None else {"delta": 0.05})
+    seed, check = given.get("seed", 0), Checker(sets.arms, noise).array
 
-    replicates = arrange(
-        log,
-        sets.arms,
-        Checker(sets.arms, noise).array,
-        skip_missing=missing == "skip",
-        has_range=isinstance(noise, Bounded),
-        paired=given.get("paired"),
-        seed=given.get("seed", 0),
+    history, logged = read_sample(
+        log, sets.arms, skip_missing=missing == "skip", paired=given.get("paired"), seed=seed, check=check
     )
-    history = replicates.history
-    if "items" in given or given.get("population") is False:
-        history, given["items"] = replicates.with_pool(read_items(given.get("items", []), sets.arms))
-        defaults["population"] = True
-        if given.get("population") is False and len(given["items"]) > len(replicates.items):
+    if not isinstance(noise, Bounded) and (gaps := np.isnan(history.values)).any():
+        lacking = sets.arms[int(history.sizes.cumsum().searchsorted(gaps.argmax(), side="right"))]
+        raise Error(
+            f"{log.table.name} lacks {gaps.sum():,} value(s), some of arm {label_text(lacking)!r}. They may "
+            "be failures, and with no range there is no worst case to count them as. State the range "
+            "(--bounds, or Bounded); fill them in; or, if they are missing at random, give --missing skip "
+            '(missing="skip")'
+        )
+    population = given.pop("population", True)  # with no pool, a verdict is about nothing else
+    if "items" in given or population is False:
+        history, pool = with_pool(history, logged, read_items(given.get("items", []), sets.arms), seed)
+        given |= {"items": pool, "population": population}
+        if population is False and len(pool) > len(logged):
             raise Error(
                 "a verdict about these items needs a random order of them all, which the log did not follow. "
                 "Give the log to Study as its history, or leave out population=False"
             )
-    else:
-        given.pop("population", None)  # with no pool, a verdict is about nothing else
     given |= {"history": history, "paired": history.paired}
     return Study(sets, **defaults | given).result()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
+import _signal  # type: ignore[import-not-found]  # `signal` wraps handlers in enums, at ten times the cost
 import math
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Self
 
@@ -17,29 +17,31 @@ _SILENT_SECONDS = 1.0  # a shorter wait for them needs no word
 _handling: ContextVar[Interrupts | None] = ContextVar("handling", default=None)
 
 
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Holds Ctrl-C back until a short change of state is complete."""
-    if (run := _handling.get()) is not None and not run.armed:
-        # A run's own handler can wait when told to, which is far quicker than swapping it.
-        before, run.waiting = run.waiting, True
-        try:
-            yield
-        finally:
-            run.waiting = before
-        return
-    handler = signal.getsignal(signal.SIGINT) if _on_main_thread() else None
-    if not callable(handler):
-        yield
-        return
-    arrived: list[int] = []
-    try:
-        signal.signal(signal.SIGINT, lambda number, frame: arrived.append(number))
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        for number in arrived:
-            handler(number, None)
+class uninterrupted:
+    """Holds Ctrl-C back until a short change of state is complete. Every ask and tell pays for this."""
+
+    _run: Interrupts | None = None
+    _handler: Callable[[int, None], object] | None = None
+    _presses = 0
+
+    def __enter__(self) -> None:
+        if (run := _handling.get()) is not None and not run.armed:
+            # A run's own handler stays, since it must know when Ctrl-C came. It can wait when told to.
+            self._run, self._waited, run.waiting = run, run.waiting, True
+        elif _on_main_thread() and callable(handler := _signal.getsignal(_signal.SIGINT)):
+            self._handler = handler
+            _signal.signal(_signal.SIGINT, self._note)
+
+    def __exit__(self, *_: object) -> None:
+        if self._run is not None:
+            self._run.waiting = self._waited
+        elif self._handler is not None:
+            _signal.signal(_signal.SIGINT, self._handler)
+            for _press in range(self._presses):
+                self._handler(signal.SIGINT, None)
+
+    def _note(self, *_: object) -> None:
+        self._presses += 1
 
 
 class Interrupts:
@@ -133,4 +135,4 @@ if hasattr(os, "register_at_fork"):
 
 
 def _on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return threading.get_ident() == threading.main_thread().ident

@@ -3,39 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from cpe_opt import sets
-from cpe_opt.tables.log import Log
-from cpe_opt.tables.names import ABSENT, Names, label_text, near_form, visible_form
-from cpe_opt.tables.reading import read_table
-from cpe_opt.tables.table import Labels, Table
+from cpe_opt.tables.cells import ABSENT, DecimalMark, Names, label_text, near_form, visible_form
+from cpe_opt.tables.log import Log, read_list
+from cpe_opt.tables.table import Table
 from cpe_solvers.errors import Error
 
 
 class ArmsTable:
     """Arms as text, with the columns that describe them. In a log, an arm has many rows, or a column."""
 
-    def __init__(self, table: Table, column: Hashable, log: Log | None = None) -> None:
-        self._table, self._column, self._log = table, column, log
-        if not len(table.frame):
-            raise Error(f"{table.name} has no rows below its header")
+    def __init__(self, log: Log, *, is_list: bool = False) -> None:
+        self._log, self._table, self._is_list = log, log.table, is_list
+        if not len(log.table):
+            raise Error(f"{log.table.name} has no rows below its header")
 
     @classmethod
-    def read(cls, source: Any, column: str | None, decimal: str | None) -> ArmsTable:
-        """`column` may name the arms of another file of the same command, so `arm` will do too."""
-        table = read_table(source, (column or "arm",), ("arm",), decimal=decimal)
-        column = column if column and (table.has(column) or not table.has("arm")) else "arm"
-        is_long = column != "arm" or table.has("item") or table.has("value")
-        return cls(table, column, Log(table, column, None, "value", None) if is_long else None)
-
-    @classmethod
-    def of(cls, log: Log) -> ArmsTable:
-        return cls(log.table, log.arm, log)
+    def read(cls, source: Any, column: Hashable, decimal: DecimalMark | None) -> ArmsTable:
+        table, column = read_list(source, "arm", column, decimal)
+        return cls(
+            Log(table, column), is_list=column == "arm" and not (table.has("item") or table.has("value"))
+        )
 
     @classmethod
     def kept(cls, arms: Sequence[Hashable], columns: Mapping[str, Sequence[str]] | None) -> ArmsTable:
@@ -43,14 +36,11 @@ class ArmsTable:
         import pandas as pd
 
         frame = pd.DataFrame({**(columns or {}), "arm": list(map(label_text, arms))}, range(1, len(arms) + 1))
-        return cls(Table("the study's table of arms", frame), "arm")
+        return cls(Log(Table("the study's table of arms", frame), "arm"))
 
-    @cached_property
     def names(self) -> list[str]:
-        if self._log is not None:
-            return list(map(label_text, self._log.arms))
-        self._table.refuse_repeats(self._rows, "arm")
-        return self._rows.distinct
+        log = self._log
+        return list(map(label_text, log.arm_labels.filled().listed("arm") if self._is_list else log.arms))
 
     def numbers(self, column: str) -> dict[str, float]:
         return self._by_arm(column, self._table.full_column(column).tolist())
@@ -60,30 +50,31 @@ class ArmsTable:
         try:
             return float(given)
         except ValueError:
-            if self._column is not None and self._table.has(given):
+            if self._describes(given):
                 return self.numbers(given)
         raise Error(f"{option} takes a number such as 0.5, or a column of {self._table.name}, not {given!r}")
 
     def amounts(self, given: str, option: str) -> float | dict[str, float]:
         """Like `number_or_column`, but a blank is 0."""
-        if self._column is None or not self._table.has(given):
+        if not self._describes(given):
             return self.number_or_column(given, option)
         return self._by_arm(given, np.nan_to_num(self._table.numbers(given)[0]).tolist())
 
     def texts(self, arms: Sequence[Hashable]) -> dict[str, list[str]] | None:
         """The other columns that hold one text for each arm, in the order of `arms`."""
-        if self._column is None:
+        if self._log.arm is None:
             return None
-        codes, columns = self._rows.codes, {}
-        first_rows = dict(zip(self._rows.distinct, np.unique(codes, return_index=True)[1], strict=True))
-        for name in self._table.column_names(but=self._column):
+        owners, columns = self._log.arm_labels.filled(), {}
+        first_rows = np.unique(owners.codes, return_index=True)[1]
+        row_of = dict(zip(map(label_text, owners.distinct), first_rows.tolist(), strict=True))
+        rows = np.array([row_of[label_text(arm)] for arm in arms])
+        for name in self._table.column_names(but=self._log.arm):
             try:
                 cells = self._table.labels(name)
             except Error:  # two columns have this name
                 continue
-            if len(np.unique(codes << 32 | cells.codes)) == len(first_rows):
-                texts = ["" if cell is None else label_text(cell) for cell in cells.distinct]
-                columns[label_text(name).strip()] = [texts[cells.codes[first_rows[arm]]] for arm in arms]
+            if (cells.codes == cells.codes[first_rows][owners.codes]).all():
+                columns[label_text(name).strip()] = cells.only(rows).texts()
         return columns or None
 
     def groups(self) -> dict[str, list[str]]:
@@ -94,7 +85,7 @@ class ArmsTable:
 
     def listed_sets(self) -> sets.DecisionSet:
         members: dict[str, dict[str, None]] = {}
-        for owner, arm in zip(*self._labels("set"), *self._labels(self._column), strict=True):
+        for owner, arm in zip(*self._labels("set"), *self._labels(self._log.arm_labels.column), strict=True):
             members.setdefault(owner, {})[arm] = None
         return sets.Explicit({owner: list(arms) for owner, arms in members.items()})
 
@@ -124,37 +115,26 @@ class ArmsTable:
             raise Error(f"{self._table.name} has no arm with left {missing[0]!r} and right {missing[1]!r}")
         return sets.Biclique(rows, columns, (shape[0], shape[1]), labels=cells)
 
-    @cached_property
-    def _rows(self) -> Labels:
-        """Each row's arm."""
-        if self._column is None:
-            raise Error(
-                f"{self._table.name} has a column for each arm; describe the arms in a file for --arms"
-            )
-        return self._filled(self._column)
-
-    def _filled(self, column: Hashable) -> Labels:
-        labels = self._table.labels(column)
-        self._table.refuse_blanks(labels, column)
-        return Labels(labels.codes, list(map(label_text, labels.distinct)))
+    def _describes(self, column: str) -> bool:
+        return self._log.arm is not None and self._table.has(column)
 
     def _by_arm(self, what: str, cells: list[Any]) -> dict[str, Any]:
         """Each arm's cell, which all its rows must agree on."""
-        arms, by_arm = self._rows.distinct, dict[str, Any]()
-        for row, (code, cell) in enumerate(zip(self._rows.codes.tolist(), cells, strict=True)):
-            if by_arm.setdefault(arms[code], cell) != cell:
-                raise self._table.error(row, f"an earlier row gives arm {arms[code]!r} another {what}")
+        by_arm: dict[str, Any] = {}
+        for row, (arm, cell) in enumerate(zip(self._log.arm_labels.filled().texts(), cells, strict=True)):
+            if by_arm.setdefault(arm, cell) != cell:
+                raise self._table.error(row, f"an earlier row gives arm {arm!r} another {what}")
         return by_arm
 
     def _labels(self, *columns: Hashable) -> list[list[str]]:
         """Columns of names that may repeat, each name in its first spelling."""
         first: dict[str, str] = {}
         result = []
-        for labels in map(self._filled, columns):
-            spellings = [first.setdefault(near_form(name), name) for name in labels.distinct]
-            for code, (name, spelling) in enumerate(zip(labels.distinct, spellings, strict=True)):
+        for labels in (self._table.labels(column).filled() for column in columns):
+            names = list(map(label_text, labels.distinct))
+            spellings = [first.setdefault(near_form(name), name) for name in names]
+            for code, (name, spelling) in enumerate(zip(names, spellings, strict=True)):
                 if visible_form(name) != visible_form(spelling):
-                    cause = f"{name!r} is nearly {spelling!r}; spell them the same, or tell them apart"
-                    raise self._table.error(labels.first_row(code), cause)
+                    raise labels.misspelt(code, spelling)
             result.append([spellings[code] for code in labels.codes.tolist()])
         return result

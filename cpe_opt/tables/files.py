@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from cpe_opt.tables.names import csv_cell, label_text, printable
+from cpe_opt.tables.cells import csv_cell, label_text, printable
 from cpe_opt.tables.reading import read_table
 from cpe_solvers.errors import Error
 

@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from cpe_opt.tables.names import ABSENT, Names, NamingError, abridged, label_text, near_form
-from cpe_opt.tables.numbers import read_grades
-from cpe_opt.tables.reading import read_table
+from cpe_opt.tables.cells import (
+    ABSENT,
+    CellError,
+    DecimalMark,
+    Names,
+    abridged,
+    label_text,
+    near_form,
+    read_grades,
+)
+from cpe_opt.tables.reading import is_table, read_table
 from cpe_opt.tables.table import Labels, Table
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.errors import Error
 
 # Takes an arm's index and its values, and returns them as a study would keep them, or raises an Error.
 Check: TypeAlias = Callable[[int, Any], Vector]
+Pools: TypeAlias = Sequence[Sequence[Any]]  # each arm's items; a shared pool is one object
 
 _LARGEST_COUNT = 10**12
 remark = logging.getLogger("cpe_opt.tables").warning
@@ -31,7 +40,7 @@ def read_log(
     item: Hashable = None,
     value: Hashable = None,
     values: Mapping[Any, float | None] | None = None,
-    decimal: str | None = None,
+    decimal: DecimalMark | None = None,
 ) -> Log:
     """A table of recorded values under its own column names, to give as `history` or `items`.
 
@@ -58,32 +67,47 @@ def read_log(
     table = read_table(data, (arm_name, value_name), (item_name,), decimal=decimal)
     has_items = table.has(item_name)
     is_wide = has_items and arm is None and not (table.has(value_name) or _names_arms(table))
-    needed = [name for name in given.values() if name is not None] + [arm_name] * (not is_wide)
-    for name in needed:
-        table.cells(name)
-    return Log(
-        table,
-        None if is_wide else arm_name,
-        item_name if has_items else None,
-        value_name,
-        None if values is None else read_grades(values),
-    )
+    for needed in [name for name in given.values() if name is not None] + [arm_name] * (not is_wide):
+        table.cells(needed)
+    grades = None if values is None else read_grades(values)
+    return Log(table, None if is_wide else arm_name, item_name if has_items else None, value_name, grades)
 
 
-def read_pool(data: Any, arm: Hashable = None, item: Hashable = None, decimal: str | None = None) -> Log:
-    """A table of items. `arm` and `item` may name columns of another file, so the usual names will do too."""
-    table = read_table(data, (item or "item",), ("item",), decimal=decimal)
-    item = item if item and (table.has(item) or not table.has("item")) else "item"
-    if not (arm and table.has(arm)):
-        arm = "arm" if _names_arms(table) else None
-    return Log(table, arm, item, "value", None)
+def read_list(data: Any, kind: str, column: Hashable, decimal: DecimalMark | None) -> tuple[Table, Hashable]:
+    """A table of arms or of items, and its column of them. `column` may be meant for another file."""
+    table = read_table(data, (column or kind,), (kind,), decimal=decimal)
+    return table, column if column and (table.has(column) or not table.has(kind)) else kind
+
+
+def read_pool(
+    data: Any, arm: Hashable = None, item: Hashable = None, decimal: DecimalMark | None = None
+) -> Log:
+    table, item = read_list(data, "item", item, decimal)
+    return Log(table, arm if arm and table.has(arm) else "arm" if _names_arms(table) else None, item)
+
+
+def read_items(given: Any, arms: Sequence[Hashable]) -> Any:
+    """`items` given as a table, as one pool or as a pool for each arm. Anything else is returned as it is."""
+    log = read_pool(given) if is_table(given) else given
+    if not isinstance(log, Log):
+        return given
+    items = log.items.filled()
+    if log.arm is None:
+        return items.distinct if log.table.has(log.value) else items.listed("item")
+    pools: list[dict[int, Any]] = [{} for _ in arms]
+    for owner, code in zip(log.owners(arms).tolist(), items.codes.tolist(), strict=True):
+        if owner != ABSENT:
+            pools[owner][code] = items.distinct[code]
+    if all(pool.keys() == pools[0].keys() for pool in pools):
+        return [items.distinct[code] for code in sorted(pools[0])]
+    return {arm: list(pool.values()) for arm, pool in zip(arms, pools, strict=True)}
 
 
 def _names_arms(table: Table) -> bool:
     """Whether a column `arm` names arms. In a wide table it has the scores of an arm called so."""
     if not table.has("arm"):
         return False
-    if table.has("value") or len(table.columns) == 2:
+    if table.has("value") or len(table.column_names()) == 2:
         return True
     try:
         table.numbers("arm")
@@ -92,29 +116,35 @@ def _names_arms(table: Table) -> bool:
     return False
 
 
+def note_strangers(source: str, names: Sequence[Any], strangers: list[Any], arms: Sequence[Hashable]) -> None:
+    """Arms that the study lacks are left out, but some must be left in."""
+    if strangers and len(strangers) == len(names):
+        raise Error(f"{source} has none of the study's arms: it has {abridged(names)}, not {abridged(arms)}")
+    if strangers:
+        remark("%s: left out %s, not among the study's arms.", source, abridged(strangers))
+
+
 @dataclass(frozen=True)
 class Log:
     """A table of recorded values, and which of its columns hold what."""
 
     table: Table
     arm: Hashable  # None if each arm has a column
-    item: Hashable  # None if there are no items
-    value: Hashable
-    grades: Mapping[str, float] | None
+    item: Hashable = None  # None if there are no items
+    value: Hashable = "value"
+    grades: Mapping[str, float] | None = None
 
     def __repr__(self) -> str:
-        return f"<log of {len(self.table.frame):,} rows from {self.table.name}>"
+        return f"<log of {len(self.table):,} rows from {self.table.name}>"
 
     @cached_property
     def arms(self) -> list[Hashable]:
         """In the order in which they first appear."""
-        if not len(self.table.frame):
+        if not len(self.table):
             raise Error(f"{self.table.name} has no rows below its header")
         if self.arm is not None:
-            labels = self._arm_labels
-            self.table.refuse_blanks(labels, self.arm)
-            _refuse_slips(self.table, labels)
-            return labels.distinct
+            _refuse_slips(self.arm_labels.filled())
+            return self.arm_labels.distinct
         names = [name for name in self.table.column_names(but=self.item) if name != "Unnamed: 0"]
         if not names:
             raise Error(f"{self.table.name} has no column but {self.item!r}")
@@ -128,113 +158,105 @@ class Log:
         return names
 
     @cached_property
-    def items(self) -> Labels:
-        return self.table.labels(self.item)
+    def arm_labels(self) -> Labels:
+        if self.arm is None:
+            raise Error(
+                f"{self.table.name} has a column for each arm; describe the arms in a file for --arms"
+            )
+        return self.table.labels(self.arm)
 
     @cached_property
-    def _arm_labels(self) -> Labels:
-        return self.table.labels(self.arm)
+    def items(self) -> Labels:
+        return self.table.labels("item" if self.item is None else self.item)
+
+    def has_own(self, column: str) -> bool:
+        """Whether a column such as `count` has its meaning here. Among other names it may count tokens."""
+        return (self.arm, self.value) == ("arm", "value") and self.table.has(column)
 
     def owners(self, arms: Sequence[Hashable]) -> Integers:
         """For each row of a long table, its arm's index or ABSENT."""
-        labels = self._arm_labels
-        found = match(self.table, labels, Names(arms, "arm"), self.arm)
+        labels = self.arm_labels
+        found = labels.match(Names(arms, "arm"))
         self._note_strangers(labels.distinct, found, arms)
         return found[labels.codes]
 
     def entries(self, arms: Sequence[Hashable], check: Check) -> Entries:
         """The checked values that are recorded for these arms, blanks included."""
-        if not len(self.table.frame):
-            return Entries(self, np.arange(0), np.arange(0), np.empty(0), None)
+        if not len(self.table):
+            return Entries(self, arms, np.arange(0), np.arange(0), np.empty(0))
         entries = self._wide_entries(arms) if self.arm is None else self._long_entries(arms)
         for arm, own in entries.by_arm().items():
             own = own[~np.isnan(entries.values[own])]
             try:
                 entries.values[own] = check(arm, entries.values[own])
             except Error as error:
-                raise entries.error(_culprit(entries, arm, own, check), str(error)) from None
+                raise entries.error(own[_culprit(entries.values[own], arm, check)], str(error)) from None
         return entries
 
     def _long_entries(self, arms: Sequence[Hashable]) -> Entries:
-        owners = self.owners(arms)
-        try:
-            values = self.table.numbers(self.value, grades=self.grades)[0]
-        except Error as error:
-            hint = "; --values (values= in Python) gives grades a worth" * str(error).endswith("a number")
-            raise Error(f"{error}{hint}") from None
+        owners, hint = self.owners(arms), "; --values (values= in Python) gives grades a worth"
+        values = self.table.numbers(self.value, grades=self.grades, hint=hint)[0]
         counts = self._counts() if self.has_own("count") else None
-        return Entries(self, np.arange(len(owners)), owners, values, counts).only(owners != ABSENT)
+        return Entries(self, arms, np.arange(len(owners)), owners, values, counts).only(owners != ABSENT)
 
     def _wide_entries(self, arms: Sequence[Hashable]) -> Entries:
         names = self.table.column_names(but=self.item)
         try:
             found = np.array(Names(arms, "arm").match(names, by_hand=self.table.by_hand), np.int64)
-        except NamingError as error:
+        except CellError as error:
             raise Error(f"{self.table.name}, header: {error}") from None
         self._note_strangers(names, found, arms)
-        columns = np.flatnonzero(found != ABSENT)
+        if not len(columns := np.flatnonzero(found != ABSENT)):
+            raise Error(f"{self.table.name} has no column but {self.item!r}")
         if len(set(found[columns])) < len(columns):
             twice = arms[int(np.bincount(found[columns]).argmax())]
             raise Error(f"{self.table.name} has two columns for arm {twice!r}; keep one")
         values = self.table.numbers(*(names[column] for column in columns), grades=self.grades).T
         rows, places = np.indices(values.shape).reshape(2, -1)
-        return Entries(self, rows, found[columns][places], values.flatten(), None)
-
-    def has_own(self, column: str) -> bool:
-        """Whether a column such as `count` has its meaning here. Among other names it may count tokens."""
-        return (self.arm, self.value) == ("arm", "value") and self.table.has(column)
-
-    def refuse_replayed(self) -> None:
-        if self.has_own("replayed") and np.nansum(self.table.numbers("replayed")):
-            raise Error(f"{self.table.name} comes from a replay, so its values are no measurements")
+        return Entries(self, arms, rows, found[columns][places], values.flatten())
 
     def _counts(self) -> Integers:
         counts = self.table.full_column("count", whole=True)
         for row in np.flatnonzero((counts < 0) | (counts > _LARGEST_COUNT) | (counts % 1 != 0))[:1]:
-            cause = f"the count {counts[row]:g} is not a whole number from 0 to 10^12"
-            raise self.table.error(int(row), cause)
+            raise self.table.error(row, f"the count {counts[row]:g} is not a whole number from 0 to 10^12")
         return counts.astype(np.int64)
 
     def _note_strangers(self, names: Sequence[Hashable], found: Integers, arms: Sequence[Hashable]) -> None:
-        strangers = [name for name, index in zip(names, found.tolist(), strict=True) if index == ABSENT]
-        if len(strangers) == len(names):
-            raise Error(
-                f"{self.table.name} has none of the study's arms: "
-                f"it has {abridged(strangers)}, not {abridged(arms)}"
-            )
-        if strangers:
-            remark("%s: left out %s, not among the study's arms.", self.table.name, abridged(strangers))
-
-
-def match(table: Table, labels: Labels, names: Names, column: Hashable) -> Integers:
-    """Each distinct label's index among the names, or ABSENT. A blank must be one of the names."""
-    if None in labels.distinct:
-        meant = [label for label in names.labels if label is None or (isinstance(label, str) and not label)]
-        meant.sort(key=lambda label: (label is None) == table.by_hand)  # a file spells None out
-        if not meant:
-            table.refuse_blanks(labels, column)
-        labels = Labels(labels.codes, [meant[0] if each is None else each for each in labels.distinct])
-    return table.match(labels, names)
+        strangers = [names[place] for place in np.flatnonzero(found == ABSENT).tolist()]
+        note_strangers(self.table.name, names, strangers, arms)
 
 
 @dataclass(frozen=True)
 class Entries:
-    """An entry for each cell of a log that has, or should have, a value. In the log's order."""
+    """An entry for each cell of a log that has, or should have, a value."""
 
     log: Log
+    names: Sequence[Hashable]  # the study's arms
     rows: Integers
-    arms: Integers  # indices among the study's arms
+    arms: Integers  # indices in `names`
     values: Vector  # NaN for a blank
-    counts: Integers | None  # how often each value was seen
+    counts: Integers | None = None  # how often each value was seen
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def source(self) -> str:
+        return self.log.table.name
+
+    @cached_property
+    def items(self) -> Labels:
+        return self.log.items.only(self.rows).filled()
 
     def only(self, kept: Mask | Integers) -> Entries:
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        return replace(self, **{name: array[kept] for name, array in arrays.items() if array is not None})
+        counts = None if self.counts is None else self.counts[kept]
+        return replace(
+            self, rows=self.rows[kept], arms=self.arms[kept], values=self.values[kept], counts=counts
+        )
 
     def without_blanks(self) -> Entries:
-        blank = np.isnan(self.values)
-        if blank.any():
-            remark("%s: left out %s blank value(s).", self.log.table.name, f"{blank.sum():,}")
+        if (blank := np.isnan(self.values)).any():
+            remark("%s: left out %s blank value(s).", self.source, f"{blank.sum():,}")
         return self.only(~blank)
 
     def by_arm(self) -> dict[int, Integers]:
@@ -243,54 +265,36 @@ class Entries:
         arms, starts = np.unique(self.arms[order], return_index=True)
         return dict(zip(arms.tolist(), np.split(order, starts)[1:], strict=True))
 
-    def items(self) -> Integers:
-        """Each entry's index among the log's distinct items."""
-        labels = self.log.items
-        items = labels.codes[self.rows]
-        if None in labels.distinct:
-            for entry in np.flatnonzero(items == labels.distinct.index(None))[:1]:
-                raise self.error(int(entry), f"the {self.log.item} is blank")
-        return items
-
-    def places_in(self, pools: Sequence[Sequence[Any]]) -> Integers:
+    def places_in(self, pools: Pools) -> Integers:
         """Each entry's index in its arm's pool, or ABSENT."""
-        log, places = self.log, np.full(len(self.arms), ABSENT)
-        if log.item is None:
-            log.table.cells("item")
+        items, places = self.log.items, np.full(len(self), ABSENT)
         shared = all(pool is pools[0] for pool in pools)
-        for arm, own in ({0: np.arange(len(places))} if shared else self.by_arm()).items():
-            used, codes = np.unique(log.items.codes[self.rows[own]], return_inverse=True)
-            row_codes = np.full(len(log.table.frame), ABSENT)
-            row_codes[self.rows[own]] = codes
-            labels = Labels(row_codes, [log.items.distinct[item] for item in used.tolist()])
-            places[own] = match(log.table, labels, Names(pools[arm], "item"), log.item)[codes]
-        if len(places) and (places == ABSENT).all():
-            raise Error(
-                f"{log.table.name} has none of the study's items: "
-                f"it has {abridged(log.items.distinct)}, not {abridged(pools[0])}"
-            )
+        for arm, own in ({0: np.arange(len(self))} if shared else self.by_arm()).items():
+            labels = items.only(self.rows[own])
+            places[own] = labels.match(Names(pools[arm], "item"))[labels.codes]
+        if len(self) and (places == ABSENT).all():
+            found = f"it has {abridged(items.distinct)}, not {abridged(pools[0])}"
+            raise Error(f"{self.source} has none of the study's items: {found}")
         return places
 
-    def error(self, entry: int, cause: str) -> Error:
-        return self.log.table.error(int(self.rows[entry]), cause)
+    def error(self, entry: int | np.integer, cause: str) -> Error:
+        return self.log.table.error(self.rows[entry], cause)
 
 
-def _culprit(entries: Entries, arm: int, own: Integers, check: Check) -> int:
-    """The entry that `check` refused: the arm's least value, or else its greatest."""
-    least = int(own[entries.values[own].argmin()])
+def _culprit(values: Vector, arm: int, check: Check) -> np.integer:
+    """Which of an arm's values `check` refused: the least, or else the greatest."""
     try:
-        check(arm, entries.values[[least]])
+        check(arm, values.min(keepdims=True))
     except Error:
-        return least
-    return int(own[entries.values[own].argmax()])
+        return values.argmin()
+    return values.argmax()
 
 
-def _refuse_slips(table: Table, arms: Labels) -> None:
+def _refuse_slips(arms: Labels) -> None:
     """A rare name that is nearly a common one would become an arm of its own."""
     rows = np.bincount(arms.codes)
     commonest: dict[str, int] = {}
     for code in np.argsort(-rows, kind="stable").tolist():
         usual = commonest.setdefault(near_form(label_text(arms.distinct[code])), code)
         if 2 * rows[code] < rows[usual]:
-            cause = f"{arms.distinct[code]!r} is nearly {arms.distinct[usual]!r}"
-            raise table.error(arms.first_row(code), f"{cause}; spell them the same, or tell them apart")
+            raise arms.misspelt(code, arms.distinct[usual])

@@ -9,15 +9,14 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
-from cpe_opt.tables.names import abridged, caseless_form
-from cpe_opt.tables.numbers import DecimalMark
+from cpe_opt.tables.cells import DecimalMark, abridged, caseless_form
 from cpe_opt.tables.table import COLUMNS_LISTED, Table
 from cpe_solvers.errors import Error
 
@@ -37,17 +36,17 @@ def is_table(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) or hasattr(source, "columns")
 
 
-def read_table(source: Any, *headers: Sequence[Hashable], decimal: str | None = None) -> Table:
+def read_table(source: Any, *headers: Sequence[Hashable], decimal: DecimalMark | None = None) -> Table:
     """A DataFrame or a file as a table. The path `-` is standard input.
 
     In a CSV or a workbook, the header is the first row that has all the names of any of `headers`.
     """
-    if decimal not in (None, *DecimalMark):
+    if decimal not in (None, *get_args(DecimalMark)):
         raise Error(f'decimal must be "point" or "comma", not {decimal!r}')
     if not is_table(source):
         raise Error(f"a table must be a DataFrame or the path of a file, not a {type(source).__name__}")
     table = _from_frame(source) if hasattr(source, "columns") else _from_file(Path(source), headers)
-    return replace(table, decimal=None if decimal is None else DecimalMark(decimal))
+    return replace(table, decimal=decimal)
 
 
 def _from_frame(frame: Any) -> Table:
@@ -171,12 +170,7 @@ def _from_workbook(content: bytes, name: str, headers: Headers) -> Table:
                 sheets[sheet.title] = [tuple(map(_workbook_cell, row)) for row in sheet.values]
     except Exception as error:  # a damaged file may raise anything
         raise Error(f"{name} cannot be read as an xlsx workbook: {error}") from None
-    starts = {title: _header_row(rows, headers) for title, rows in sheets.items()}
-    found = {title: start for title, start in starts.items() if start is not None}
-    if not found:
-        raise _no_header(
-            name, (row for rows in sheets.values() for row in rows[:_HEADER_WITHIN_ROWS]), headers
-        )
+    found = _header_rows(name, sheets, headers)
     if len(found) > 1:
         raise Error(f"{name} has the table's header on several sheets, {abridged(list(found))}; keep one")
     [(title, start)] = found.items()
@@ -209,9 +203,7 @@ def _from_csv(text: str, name: str, headers: Headers) -> Table:
         each: list(islice(parse(text[: 10**6], each, strict=False), _HEADER_WITHIN_ROWS))
         for each in _SEPARATORS
     }
-    starts = {each: start for each, top in tops.items() if (start := _header_row(top, headers)) is not None}
-    if not starts:
-        raise _no_header(name, (row for top in tops.values() for row in top), headers)
+    starts = _header_rows(name, tops, headers)
     separator = min(starts, key=starts.__getitem__)
     rows: list[Row] = []
     try:
@@ -223,17 +215,23 @@ def _from_csv(text: str, name: str, headers: Headers) -> Table:
     return replace(table, trim=trim)
 
 
-def _header_row(rows: list[Row], headers: Headers) -> int | None:
-    wanted = [{caseless_form(str(name)) for name in header} for header in headers]
-    for place, row in enumerate(rows[:_HEADER_WITHIN_ROWS]):
-        names = {caseless_form(str(cell)) for cell in row}
-        if any(header <= names for header in wanted):
-            return place
-    return None
+def _header_rows(name: str, readings: Mapping[str, list[Row]], headers: Headers) -> dict[str, int]:
+    """The header's place in each reading of a file that has it. A reading is a sheet, or a separator's."""
+    wanted = [{caseless_form(str(column)) for column in header} for header in headers]
+    found = {}
+    for key, rows in readings.items():
+        for place, row in enumerate(rows[:_HEADER_WITHIN_ROWS]):
+            if any(map({caseless_form(str(cell)) for cell in row}.issuperset, wanted)):
+                found[key] = place
+                break
+    if not found:
+        raise _no_header(name, [rows[:_HEADER_WITHIN_ROWS] for rows in readings.values()], headers)
+    return found
 
 
-def _no_header(name: str, rows: Iterable[Row], headers: Headers) -> Error:
-    filled = [cells for row in rows if (cells := [cell for cell in row if str(cell).strip()])]
+def _no_header(name: str, readings: list[list[Row]], headers: Headers) -> Error:
+    fullest = max(readings, key=lambda rows: sum(cell != "" for row in rows for cell in row), default=[])
+    filled = [cells for row in fullest if (cells := [cell for cell in row if str(cell).strip()])]
     if not filled:
         return Error(f"{name} is empty")
     # The header is the first wide row. It may lack a name for an index.
@@ -265,7 +263,9 @@ def _below_header(name: str, rows: list[Row], start: int, header: list[str], sep
     for place in odd:
         rows[place] = (rows[place] + ("",) * named)[:named]
     frame = pd.DataFrame(rows, index=range(1, len(rows) + 1), columns=header[:named], dtype=object)
-    table = Table(name, frame.drop([place + 1 for place in skipped]), True, None, separator == ",")
+    table = Table(
+        name, frame.drop([place + 1 for place in skipped]), by_hand=True, point_is_likely=separator == ","
+    )
     _refuse_totals(table)
     return table
 

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cpe_opt.tables.names import Names, NamingError, abridged, caseless_form, label_text
-from cpe_opt.tables.numbers import DecimalMark, NumberError, read_numbers
+from cpe_opt.tables.cells import (
+    CellError,
+    DecimalMark,
+    Names,
+    abridged,
+    caseless_form,
+    composed,
+    label_text,
+    read_numbers,
+)
 from cpe_solvers.arrays import Integers, Vector
 from cpe_solvers.errors import Error
 
@@ -20,16 +27,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 COLUMNS_LISTED = 60
-
-
-class Labels(NamedTuple):
-    """A column of names."""
-
-    codes: Integers  # each row's index in `distinct`
-    distinct: list[Any]  # in the order of their first rows; None for a blank
-
-    def first_row(self, code: int) -> int:
-        return int(np.argmax(self.codes == code))
 
 
 @dataclass(frozen=True)
@@ -40,15 +37,10 @@ class Table:
     decimal: DecimalMark | None = None
     point_is_likely: bool = True
     trim: Callable[[str], str] = str  # takes away spaces that are only layout
+    _found: dict[Hashable, list[NDArray[Any]]] = field(default_factory=dict, init=False)
 
-    @cached_property
-    def columns(self) -> dict[Hashable, list[pd.Series[Any]]]:
-        """The columns with each name."""
-        columns: dict[Hashable, list[pd.Series[Any]]] = {}
-        for name, cells in self.frame.items():
-            if name != "":
-                columns.setdefault(name, []).append(cells)
-        return columns
+    def __len__(self) -> int:
+        return len(self.frame)
 
     def has(self, column: Hashable) -> bool:
         return bool(self._find(column))
@@ -67,107 +59,156 @@ class Table:
         import pandas as pd
 
         names: list[Hashable] = []
-        for name, (cells, *_) in self.columns.items():
-            records = [{str(name): cell} for cell in cells.iloc[:100] if isinstance(cell, dict)]
-            names += list(pd.json_normalize(records).columns) if records else [name]
+        for name, cells in dict(self.frame.head(100).items()).items():
+            if records := [{str(name): cell} for cell in cells if isinstance(cell, dict)]:
+                names += list(pd.json_normalize(records).columns)
+            elif name != "":
+                names.append(name)
         if but in names:
             return [name for name in names if name != but]
         return [name for name in names if but is None or _key(name) != _key(but)]
 
     def labels(self, column: Hashable) -> Labels:
-        import pandas as pd
-
         cells = self.cells(column)
         if cells.dtype.kind == "f" and (np.abs(cells) >= 2**53).any():
             raise Error(f"{self.name}: the numbers in column {column!r} are too long to serve as names")
-        try:
-            codes, found = pd.factorize(cells, use_na_sentinel=False)
-        except TypeError:  # dictionaries and lists are known by their text
-            codes, found = pd.factorize(np.array(list(map(label_text, cells)), object))
-        distinct = np.where(pd.isna(found), None, found).tolist()  # type: ignore[call-overload]
+        codes, distinct = _factorize(cells)
         if self.by_hand:
             texts = ["" if cell is None else self.trim(str(cell)) for cell in distinct]
-            merged, distinct = _merge_encodings(texts)
-            codes = merged[codes]
-        return Labels(codes.astype(np.int64), distinct)
-
-    def refuse_blanks(self, labels: Labels, column: Hashable) -> None:
-        if None in labels.distinct:
-            raise self.error(labels.first_row(labels.distinct.index(None)), f"the {column} is blank")
-
-    def refuse_repeats(self, labels: Labels, kind: str) -> None:
-        if len(labels.distinct) < len(labels.codes):
-            row = int(np.argmax(labels.codes != np.arange(len(labels.codes))))
-            first = int(labels.codes[row])
-            raise self.error(
-                row, f"{kind} {labels.distinct[first]!r} is already in row {self.row_number(first)}"
-            )
-
-    def match(self, labels: Labels, names: Names) -> Integers:
-        """For each of the distinct labels, its index among the names, or ABSENT."""
-        try:
-            return np.array(names.match(labels.distinct, by_hand=self.by_hand), np.int64)
-        except NamingError as error:
-            raise self.error(labels.first_row(error.cell), str(error)) from None
+            merged, _ = _factorize(np.array(list(map(composed, texts)), object))
+            firsts = np.unique(merged, return_index=True)[1].tolist()
+            codes, distinct = merged[codes], [texts[first] or None for first in firsts]
+        return Labels(self, column, np.arange(len(codes)), codes, distinct)
 
     def numbers(
-        self, *columns: Hashable, grades: Mapping[str, float] | None = None, whole: bool = False
+        self,
+        *columns: Hashable,
+        grades: Mapping[str, float] | None = None,
+        whole: bool = False,
+        hint: str = "",
     ) -> Vector:
-        """An array with a row for each of these columns, and NaN for a blank. They share a decimal mark."""
-        parts = [self.cells(column) for column in columns]
-        plain = all(part.dtype.kind in "biuf" for part in parts)
-        cells = np.concatenate([part if plain else part.astype(object) for part in parts])
-        try:
-            values = read_numbers(
-                cells, self.decimal, point_is_likely=self.point_is_likely, grades=grades, whole=whole
+        """An array with a row for each of these columns, and NaN for a blank. They share a decimal mark.
+
+        The `hint` is for a cell that is no number at all.
+        """
+
+        def error(cell: Any, cause: str) -> Error:
+            column, row = divmod(int(cell), len(self))
+            return self.error(
+                row, f"{str(parts[column][row]).strip()[:40]!r} in column {columns[column]!r} {cause}"
             )
-        except NumberError as error:
-            column, row = divmod(error.cell, len(self.frame))
-            cell = str(cells[error.cell]).strip()[:40]
-            raise self.error(row, f"{cell!r} in column {columns[column]!r} {error}") from None
-        return values.reshape(len(columns), len(self.frame))
+
+        parts = [self.cells(column) for column in columns]
+        if all(part.dtype.kind in "biuf" for part in parts) and not grades:
+            values = np.concatenate(parts, dtype=float)
+        else:
+            codes, distinct = _factorize(np.concatenate(parts, dtype=object))
+            try:
+                values = read_numbers(
+                    distinct, grades or {}, self.decimal, point_is_likely=self.point_is_likely, whole=whole
+                )[codes]
+            except CellError as fault:
+                raise error(np.argmax(codes == fault.cell), str(fault)) from None
+        for cell in np.flatnonzero(np.isinf(values))[:1]:
+            raise error(cell, f"is not a number{hint}")
+        return values.reshape(len(columns), len(self))
 
     def full_column(self, column: Hashable, *, whole: bool = False) -> Vector:
         """A column with a number in every row."""
         values: Vector = self.numbers(column, whole=whole)[0]
         for row in np.flatnonzero(np.isnan(values))[:1]:
-            raise self.error(int(row), f"the {column} is blank")
+            raise self.error(row, f"the {column} is blank")
         return values
 
-    def row_number(self, row: int) -> Any:
-        return self.frame.index[row]
+    def error(self, row: int | np.integer, cause: str) -> Error:
+        return Error(f"{self.name}, row {self.frame.index[int(row)]}: {cause}")
 
-    def error(self, row: int, cause: str) -> Error:
-        return Error(f"{self.name}, row {self.row_number(row)}: {cause}")
+    def _find(self, column: Hashable) -> list[NDArray[Any]]:
+        """The cells of each column with this name."""
+        if column not in self._found:
+            alike = self._columns.get(_key(column), [])
+            # Beside `value`, a column `Value` is as likely to be meant. Two arms may differ in case alone.
+            if not (self.by_hand and column in ("id", "arm", "item", "value")):
+                alike = [cells for cells in alike if cells.name == column] or alike
+            self._found[column] = list(map(_as_array, alike)) or self._find_nested(str(column))
+        return self._found[column]
 
-    @cached_property
-    def _find(self) -> Callable[[Hashable], list[NDArray[Any]]]:
-        return cache(self._search)
-
-    def _search(self, column: Hashable) -> list[NDArray[Any]]:
-        """The cells of each column with this name. A field of a nested record has a dotted name."""
-        # Beside `value`, a column `Value` is as likely to be meant. Two arms may well differ in case alone.
-        alike = self._names_by_key.get(_key(column), [])
-        if column in self.columns and not (self.by_hand and column in ("id", "arm", "item", "value")):
-            alike = [column]
-        if alike or not isinstance(column, str):
-            return [_as_array(cells) for name in alike for cells in self.columns[name]]
-        outer, _, field = column.rpartition(".")
-        while outer:
-            for records in self._find(outer):
-                inner = np.fromiter((_field(record, field) for record in records), object, len(records))
+    def _find_nested(self, dotted: str) -> list[NDArray[Any]]:
+        """A field of the records in a column. A field's own name may hold a dot."""
+        steps = dotted.split(".")
+        for cut in range(len(steps) - 1, 0, -1):
+            name = ".".join(steps[cut:])
+            for records in self._find(".".join(steps[:cut])):
+                inner = np.fromiter((_field(record, name) for record in records), object, len(records))
                 if any(cell is not None for cell in inner):
                     return [inner]
-            outer, _, middle = outer.rpartition(".")  # a field's own name may hold a dot
-            field = f"{middle}.{field}"
         return []
 
     @cached_property
-    def _names_by_key(self) -> dict[str, list[Hashable]]:
-        names: dict[str, list[Hashable]] = {}
-        for name in self.columns:
-            names.setdefault(_key(name), []).append(name)
-        return names
+    def _columns(self) -> dict[str, list[pd.Series[Any]]]:
+        """By their names, in any letter case."""
+        columns: dict[str, list[pd.Series[Any]]] = {}
+        for name, cells in self.frame.items():
+            if name != "":
+                columns.setdefault(_key(name), []).append(cells)
+        return columns
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The names in some rows of a column."""
+
+    table: Table
+    column: Hashable
+    rows: Integers
+    codes: Integers  # each row's index in `distinct`
+    distinct: list[Any]  # in the order of their first rows in the table; None for a blank
+
+    def only(self, kept: Integers) -> Labels:
+        used, codes = np.unique(self.codes[kept], return_inverse=True)
+        distinct = [self.distinct[code] for code in used.tolist()]
+        return replace(self, rows=self.rows[kept], codes=codes, distinct=distinct)
+
+    def filled(self) -> Labels:
+        """These labels, of which none may be blank."""
+        if None in self.distinct:
+            raise self.error(self.distinct.index(None), f"the {self.column} is blank")
+        return self
+
+    def listed(self, kind: str) -> list[Any]:
+        """These labels, of which none may come twice."""
+        for row in np.flatnonzero(self.codes != np.arange(len(self.codes)))[:1]:
+            first = self.codes[row]
+            cause = f"{kind} {self.distinct[first]!r} is already in row {self.table.frame.index[first]}"
+            raise self.table.error(row, cause)
+        return self.distinct
+
+    def texts(self) -> list[str]:
+        """One for each row."""
+        texts = ["" if label is None else label_text(label) for label in self.distinct]
+        return [texts[code] for code in self.codes.tolist()]
+
+    def match(self, names: Names) -> Integers:
+        """Each distinct label's index among the names, or ABSENT. A blank must be one of the names."""
+        cells, by_hand = self.distinct, self.table.by_hand
+        if None in cells:
+            meant = [name for name in names.labels if name is None or (isinstance(name, str) and not name)]
+            meant.sort(key=lambda name: (name is None) == by_hand)  # a file spells None out
+            cells = (
+                [meant[0] if cell is None else cell for cell in cells] if meant else self.filled().distinct
+            )
+        try:
+            return np.array(names.match(cells, by_hand=by_hand), np.int64)
+        except CellError as error:
+            raise self.error(error.cell, str(error)) from None
+
+    def misspelt(self, code: int, usual: Any) -> Error:
+        cause = f"{self.distinct[code]!r} is nearly {usual!r}; spell them the same, or tell them apart"
+        return self.error(code, cause)
+
+    def error(self, code: int, cause: str) -> Error:
+        """About the first row that has this label."""
+        return self.table.error(self.rows[np.argmax(self.codes == code)], cause)
 
 
 def _key(name: Hashable) -> str:
@@ -187,9 +228,13 @@ def _field(record: Any, name: str) -> Any:
     return None
 
 
-def _merge_encodings(texts: Sequence[str]) -> tuple[Integers, list[str | None]]:
-    """Each text's index among those that differ in more than how an accent is encoded, and these."""
-    indices: dict[str, int] = {}
-    keys = (text if text.isascii() else unicodedata.normalize("NFC", text) for text in texts)
-    codes = np.array([indices.setdefault(key, len(indices)) for key in keys], np.int64)
-    return codes, [texts[first] or None for first in np.unique(codes, return_index=True)[1].tolist()]
+def _factorize(cells: NDArray[Any]) -> tuple[Integers, list[Any]]:
+    """Each cell's index among the distinct ones, and these, with None for a blank."""
+    import pandas as pd
+
+    try:
+        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    except TypeError:  # dictionaries and lists are known by their text
+        texts = (cell if pd.api.types.is_hashable(cell) else label_text(cell) for cell in cells)
+        codes, distinct = pd.factorize(np.fromiter(texts, object, len(cells)), use_na_sentinel=False)
+    return codes.astype(np.int64), np.where(pd.isna(distinct), None, distinct).tolist()  # type: ignore[call-overload]

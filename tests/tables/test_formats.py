@@ -18,8 +18,8 @@ EXPECTED = {("007", "1", 1), ("=b", "1", 0), ("007", "2", 1)}
 
 def cells(log):
     entries = log.entries(log.arms, lambda _, values: values).without_blanks()
-    items = [str(log.items.distinct[item]) for item in entries.items()]
-    return set(zip([log.arms[arm] for arm in entries.arms], items, entries.values.tolist(), strict=True))
+    arms = [log.arms[arm] for arm in entries.arms]
+    return set(zip(arms, entries.items.texts(), entries.values.tolist(), strict=True))
 
 
 def workbook(path, *sheets):

@@ -179,5 +179,5 @@ def test_honest_history_raises_at_most_one_alarm_in_a_thousand():
     for run in range(4000):
         lengths = rng.integers(1, rng.choice([5, 30, 200]), rng.choice([2, 3, 12]))
         history = [kinds[run % 4](length) for length in lengths]
-        alarms += guards.sorted_arm(history) is not None or guards.dependent_arms(history) is not None
+        alarms += guards.fault_in_order(history, range(len(history)), paired=False) is not None
     assert alarms <= 2

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from cpe_opt import Error
-from cpe_opt.tables.numbers import DecimalMark
 from cpe_opt.tables.reading import read_table
 
 
@@ -14,9 +13,9 @@ def read(tmp_path):
         path = tmp_path / "t.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         table = read_table(path, ("arm", "value"), decimal=decimal)
-        codes, arms = labels = table.labels("arm")
-        table.refuse_blanks(labels, "arm")
-        return list(zip([arms[code] for code in codes], table.full_column("value").tolist(), strict=True))
+        return list(
+            zip(table.labels("arm").filled().texts(), table.full_column("value").tolist(), strict=True)
+        )
 
     return read
 
@@ -67,6 +66,7 @@ def test_each_way_of_saving_reads_as_the_clean_file(read, form):
         ("arm,value\na,$1\nb,€1", "row 2: .* is not a number"),
         ("arm,value,VALUE\na,1,2", "2 columns called 'value'"),
         ("name,score\na,1", "needs a header row with 'arm,value'; it has 'name', 'score'"),
+        ("name;score\na;0,5", "it has 'name', 'score'"),
         ("\n", "is empty"),
         ("arm,value\nZoë,1".encode("cp1252"), "line 2: not UTF-8"),
         ("arm,value\na,1".encode("utf-16"), "line 1: not UTF-8"),
@@ -91,9 +91,9 @@ def test_only_finite_numbers_are_numbers(read, text):
         ("arm;value\na;1.234\nb;0.125", None, 1.234),
         ("arm;value\na;1.234\nb;2.500,5", None, 1234),
         ('arm,value\na,"1,234"\nb,"1,000,000"', None, 1234),
-        ("arm;value\na;1,234", DecimalMark.COMMA, 1.234),
-        ("arm;value\na;1,234", DecimalMark.POINT, 1234),
-        ("arm,value\na,1.234", DecimalMark.COMMA, 1234),
+        ("arm;value\na;1,234", "comma", 1.234),
+        ("arm;value\na;1,234", "point", 1234),
+        ("arm,value\na,1.234", "comma", 1234),
     ],
 )
 def test_evidence_or_an_option_settles_the_decimal_mark(read, content, decimal, value):
@@ -102,7 +102,7 @@ def test_evidence_or_an_option_settles_the_decimal_mark(read, content, decimal, 
 
 def test_a_stated_mark_is_enforced(read):
     with pytest.raises(Error, match="not a number with a decimal comma"):
-        read("arm;value\na;0.5", DecimalMark.COMMA)
+        read("arm;value\na;0.5", "comma")
 
 
 def test_no_common_format_is_ever_misread(read):

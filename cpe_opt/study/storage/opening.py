@@ -22,7 +22,7 @@ from cpe_opt.study.storage.header import Header
 from cpe_opt.study.storage.journal import FileJournal, Journal
 from cpe_opt.study.storage.rows import to_row
 from cpe_opt.study.streams import Pools
-from cpe_opt.tables.history import read_items
+from cpe_opt.tables.log import read_items
 from cpe_solvers.errors import Error
 from cpe_solvers.stopping import Stopped
 
