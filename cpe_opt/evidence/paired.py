@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -28,8 +29,7 @@ class ListedSets:
         return np.asarray(self.entries[sets])
 
     def number(self, chosen: Mask) -> int | None:
-        matches = (self.entries == chosen).all(axis=1)
-        return int(matches.argmax()) if matches.any() else None
+        return self._numbers.get(chosen.tobytes())
 
     def on_face(self, fixed: Face, sets: Integers) -> Mask:
         return on_face(self.masks(sets), fixed)
@@ -51,6 +51,14 @@ class ListedSets:
 
     def contrast(self, opponent: Mask, sets: Integers) -> Contrast:
         return Contrast.of_sets(opponent, self.masks(sets))
+
+    @cached_property
+    def _numbers(self) -> dict[bytes, int]:
+        return {row.tobytes(): number for number, row in enumerate(self.entries)}
+
+    def __deepcopy__(self, memo: object) -> ListedSets:
+        """Each result copies the race, and this part never changes."""
+        return self
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,9 @@ class Streams:
         """A row for each arm, and a column for each of these replicates."""
         if (self.lengths[arms] < end).any():
             raise ValueError("an arm has not been measured on all of these replicates")
-        return np.asarray(self.values[self.starts[arms, None] + np.arange(start, end)])
+        # A view of every stretch of that length, so that rows are copied whole and not value by value.
+        shape, strides = (len(self.values) - (end - start) + 1, end - start), 2 * (self.values.itemsize,)
+        return np.ndarray(shape, float, self.values, strides=strides)[self.starts[arms] + start]
 
     def paired_means(self, means: Vector) -> Vector:
         """The arms' `means`, less the luck that the longest-measured arms had on each one's replicates."""

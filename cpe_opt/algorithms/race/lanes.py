@@ -90,7 +90,8 @@ class Leads(NamedTuple):
         if not len(contrast.arms) or (seen := int(streams.lengths[contrast.arms].min())) < 2:
             return cls(np.zeros(len(others)), np.full(len(others), np.inf))
         values = streams.block(contrast.arms, 0, seen)
-        leads = contrast.lead(np.where(np.isnan(values), means[contrast.arms, None], values))
+        np.copyto(values, means[contrast.arms, None], where=np.isnan(values))
+        leads = contrast.lead(values)
         return cls(leads.mean(axis=1), (leads.std(axis=1) + np.abs(leads).max() / seen) / math.sqrt(seen))
 
 
