@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Plan, Task
-from cpe_opt.algorithms.steps import Blend, Phased
+from cpe_opt.algorithms.published import Blend, Phased
 from cpe_opt.theory.gaps import widest_gap
 from cpe_solvers.arrays import OPEN, Face, Mask, Vector, whole_face
 from cpe_solvers.oracle import best_set

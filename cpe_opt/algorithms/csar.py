@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_opt.algorithms.steps import Phased
+from cpe_opt.algorithms.published import Phased
 from cpe_solvers.arrays import OPEN, Face, Mask
 from cpe_solvers.oracle import challengers
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Finding, Plan, Task
-from cpe_opt.algorithms.steps import Published, draws_until_next_test, equal_draws
+from cpe_opt.algorithms.published import Published
 from cpe_opt.theory.spheres import Listing
 from cpe_solvers.arrays import OPEN, Integers, Mask, Vector
 
@@ -26,11 +26,7 @@ class Refined(Published):
         self._least_distance = distance.min(where=distance > 0, initial=len(self.fixed))
 
     def plan(self) -> Plan | None:
-        arms = np.flatnonzero(self.fixed == OPEN)
-        if not arms.size:
-            return None
-        drawn = int(self.tally.counts.max())
-        return equal_draws(arms, draws_until_next_test(drawn, len(arms), self.task.min_round))
+        return self._until_next_test(np.flatnonzero(self.fixed == OPEN), int(self.tally.counts.max()))
 
     def judge(self) -> Finding:
         survivors = np.setdiff1d(self._survivors, self._beaten())
@@ -53,16 +49,14 @@ class Refined(Published):
         least = self._radius(np.asarray(self._least_distance), 0.0)
         ahead, behind = totals > totals.min() + least, totals < totals.max() - least
         radii = self._radii(self._survivors[ahead], self._survivors[behind])
-        return np.compress(
-            (totals[ahead, None] - totals[behind] > radii).any(axis=0), self._survivors[behind]
-        )
+        beaten = (totals[ahead, None] - totals[behind] > radii).any(axis=0)
+        return np.compress(beaten, self._survivors[behind])
 
     def _most_lost(self, chosen: Mask, survivors: Integers) -> float:
         """The best set is one of the survivors, and its lead is within a radius of the estimate."""
         row = np.flatnonzero((self._listing.sets == chosen).all(axis=1))
-        return float(
-            (self._totals(survivors) - self._totals(row) + self._radii(row, survivors)).max(initial=0)
-        )
+        gains = self._totals(survivors) - self._totals(row) + self._radii(row, survivors)
+        return float(gains.max(initial=0))
 
     def _radii(self, rows: Integers, columns: Integers) -> Vector:
         pairs = np.ix_(rows, columns)

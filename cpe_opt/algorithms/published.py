@@ -1,8 +1,9 @@
-"""Steps that the paper's algorithms and the baselines share."""
+"""What the paper's algorithms and the baselines share: a region to certify with, or phases on a budget."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from cpe_opt.algorithms import needs
 from cpe_opt.algorithms.base import Algorithm, Finding, Notes, Plan, Task
 from cpe_opt.noise import Range
 from cpe_opt.theory.bounds import harmonic
+from cpe_opt.theory.spheres import Geometry, geometry
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, lead
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Oracle, best_set
@@ -43,6 +45,37 @@ class Published(Algorithm):
         # thorough one would solve a MIP for each wide region, where any proven bound serves.
         if task.sets.quick() is not task.sets:
             self.oracle = Oracle(task.sets.thorough())
+
+    def _until_next_test(self, arms: Integers, drawn: int, notes: Notes | None = None) -> Plan | None:
+        """More values of these arms, which have `drawn` each."""
+        if not len(arms):
+            return None
+        return equal_draws(arms, max(int(GROWTH * drawn), -(-self.task.min_round // len(arms)), 1), notes)
+
+
+class WithRegion(Published):
+    """Certifies by a region around the means, whose worst corner bounds the loss of any set."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._delta, self._sigma = needs.delta(task, self.name), needs.sigma(task, self.name)
+
+    def loss_bound(self, chosen: Mask) -> float:
+        return self._best_rival(self._region(), chosen, self.fixed)[1] if self.round else np.inf
+
+    @abstractmethod
+    def _region(self) -> Region:
+        """After at least one round."""
+
+    def _best_rival(self, region: Region, chosen: Mask, fixed: Face) -> tuple[Mask, float]:
+        """The set that gains most on `chosen` in the worst corner, and a proven bound on that gain."""
+        corner = np.where(fixed == OPEN, region.against(chosen), 0)
+        rival = best_set(self.oracle, corner, fixed)
+        return rival.chosen, max(lead(corner, rival.chosen, chosen) + rival.excess, 0.0)
+
+    @cached_property
+    def _geometry(self) -> Geometry:
+        return geometry(self.task.sets)
 
 
 class Phased(Published):
@@ -116,17 +149,5 @@ class Blend:
         self.means = self.means + (latest - self.means) * (draws / self.length)
 
 
-def best_rival(oracle: Oracle, region: Region, chosen: Mask, fixed: Face) -> tuple[Mask, float]:
-    """The set that gains most on `chosen` in the region's worst corner, and a proven bound on that gain."""
-    corner = np.where(fixed == OPEN, region.against(chosen), 0)
-    rival = best_set(oracle, corner, fixed)
-    return rival.chosen, max(lead(corner, rival.chosen, chosen) + rival.excess, 0.0)
-
-
 def equal_draws(arms: Integers, draws: int, notes: Notes | None = None) -> Plan:
     return Plan(arms, np.full(len(arms), draws), notes or {})
-
-
-def draws_until_next_test(drawn: int, arm_count: int, min_round: int) -> int:
-    """How many more values to take from each of `arm_count` arms that have `drawn` each."""
-    return max(int(GROWTH * drawn), -(-min_round // arm_count), 1)
