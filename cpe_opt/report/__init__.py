@@ -43,25 +43,25 @@ def write_html(source: Study | Result, path: str | os.PathLike[str], title: str 
 def plot_rivals(source: Study | Result, *, figure: Canvas | None = None) -> Canvas:
     """The closest rivals' leads over the answer, with their bounds, against the tolerance."""
     view = _view(source)
-    from cpe_opt.report import rivals, style
+    from cpe_opt.report import charts, style
 
-    return style.paint(rivals.picture(view), figure)
+    return style.paint(charts.rivals(view), figure)
 
 
 def plot_arms(source: Study | Result, *, figure: Canvas | None = None) -> Canvas:
     """Each arm's estimate, sample count and state, best first."""
     view = _view(source)
-    from cpe_opt.report import arms, style
+    from cpe_opt.report import charts, style
 
-    return style.paint(arms.picture(view), figure)
+    return style.paint(charts.arms(view), figure)
 
 
 def plot_progress(source: Study | Result, *, figure: Canvas | None = None) -> Canvas:
     """The loss bound and the number of open arms after each round."""
     view = _view(source)
-    from cpe_opt.report import progress, style
+    from cpe_opt.report import charts, style
 
-    return style.paint(progress.picture(view), figure)
+    return style.paint(charts.progress(view), figure)
 
 
 def plot_structure(

@@ -14,8 +14,8 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
-from cpe_opt.report import arms, progress, rivals, structure, style
-from cpe_opt.report.view import Rival, Standing, View, name, printable
+from cpe_opt.report import charts, structure, style
+from cpe_opt.report.view import Rival, Standing, View, name, printable, typeset
 from cpe_opt.study import wording
 from cpe_opt.study.answer import Status
 
@@ -78,7 +78,7 @@ def _answer(view: View) -> str:
             "but not by more than the verdict says."
         )
     if view.safer_set:
-        body += _note(f"Safer: {_text(view.safer_set)}.")
+        body += _note(f"Safer: {view.safer_set}.")
     body += _note(wording.ties(view.result.ties, view.settings.tolerance)) + _note(view.result.advice)
     return _section("Best set" if view.result.certified else "Best set so far", body)
 
@@ -89,8 +89,8 @@ def _basis(view: View) -> str:
     numbers = [f"{key} {value:,.10g}" for key in names if (value := getattr(settings, key))]
     numbers += [f"algorithm {settings.algorithm}", *["paired"] * view.result.paired]
     sentences = "".join(f"<li>{_text(sentence)}</li>" for sentence in view.result.assumptions)
-    facts = f"Samples: {view.effort}.<br>Settings: {', '.join(numbers)}."
-    return _section("What it assumes", f"<ul>{sentences}</ul>{_note(facts)}")
+    facts = _note(f"Samples: {view.effort}.") + _note(f"Settings: {', '.join(numbers)}.")
+    return _section("What it assumes", f"<ul>{sentences}</ul>{facts}")
 
 
 def _rivals(view: View) -> str:
@@ -107,11 +107,9 @@ def _rivals(view: View) -> str:
     def cells(rival: Rival) -> Iterator[str]:
         yield _label(rival.name, 80)
         yield str(rival.status) * view.certifies
-        yield "" if np.isnan(rival.gap) else _signed(f"{rival.gap:.3g}")
+        yield "" if np.isnan(rival.gap) else typeset(f"{rival.gap:.3g}")
         if view.certifies:
-            yield (
-                "" if rival.status == Status.RULED_OUT else _signed(f"≤ {wording.rounded_up(rival.bound):g}")
-            )
+            yield typeset(f"≤ {wording.rounded_up(rival.bound):g}") * (rival.status != Status.RULED_OUT)
 
     heads = ["Rival", "Status" * view.certifies, "Behind", *["If best, ahead"] * view.certifies]
     about = f"The closest {len(shown)} of {len(statuses):,} rivals" if len(statuses) > len(shown) else ""
@@ -121,11 +119,7 @@ def _rivals(view: View) -> str:
     if view.sets.common_size() != 1:
         about += "A rival is the best other set with, or without, the arm that it names."
     table = _grid(heads, map(cells, shown)) + _note(about.strip())
-    return _figure("Closest rivals", rivals.picture(view), note) + _section("Rivals in figures", table)
-
-
-def _signed(number: str) -> str:
-    return number.replace("-", "−").replace("inf", "∞")
+    return _figure("Closest rivals", charts.rivals(view), note) + _section("Rivals in figures", table)
 
 
 def _pictures(view: View) -> Iterator[str]:
@@ -141,9 +135,9 @@ def _pictures(view: View) -> Iterator[str]:
         )
     if view.result.paired and view.samples.any():
         note += " Where arms saw different items or seeds, their estimates allow for that."
-    yield _figure("Estimates and samples", arms.picture(view), note)
-    if view.settings.delta is not None or len({point.open_arms for point in view.result.trace}) > 1:
-        yield _figure("Progress", progress.picture(view))
+    yield _figure("Estimates and samples", charts.arms(view), note)
+    if view.certifies or len({point.open_arms for point in view.result.trace}) > 1:
+        yield _figure("Progress", charts.progress(view))
 
 
 def _figure(heading: str, picture: style.Picture, note: str = "") -> str:
@@ -180,7 +174,7 @@ def _table(view: View) -> str:
         if view.intervals is not None:
             yield " to ".join(map(write, view.intervals[arm]))
         if view.amounts is not None:
-            yield _signed(f"{view.amounts[arm]:+.10g}")
+            yield typeset(f"{view.amounts[arm]:+.10g}")
 
     body = _grid(heads, map(cells, order[:MOST_ROWS]))
     if len(order) > MOST_ROWS:
@@ -203,7 +197,7 @@ def _section(heading: str, body: str, kind: str = "half") -> str:
 
 
 def _note(text: str) -> str:
-    return f'<p class="note">{text}</p>' if text else ""
+    return f'<p class="note">{_text(text)}</p>' if text else ""
 
 
 def _symbol(view: View, arm: int) -> str:

@@ -172,9 +172,11 @@ class View:
         places = max(0, digits - math.ceil(math.log10(spread) - 0.3))
         figures = digits + max(0, int(math.log10(max(largest / spread, 1))))
         form = f"z,.{places}f" if places <= 7 and largest < 1e15 else f"z.{figures}g"
-        return lambda value: (
-            "" if math.isnan(value) else f"{value:{form}}".replace("-", "−").replace("inf", "∞")
-        )
+        return lambda value: "" if math.isnan(value) else typeset(f"{value:{form}}")
+
+
+def typeset(number: str) -> str:
+    return number.replace("-", "−").replace("inf", "∞")
 
 
 def name(label: object, longest: int) -> str:

@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 import cpe_opt as cpe
-from cpe_opt.report.graph import place_nodes
+from cpe_opt.report.layout import place_nodes
 from tests.report.runs import AWKWARD, MINUTES, ROADS, assignment, run, unstarted
 
 
