@@ -185,3 +185,20 @@ class Empirical:
 
 
 Noise: TypeAlias = Bounded | SubGaussian | Normal | Empirical
+
+
+def plain_noise(noise: Noise, arms: Sequence[Hashable]) -> Noise:
+    """The same model with its numbers in arm order, so that it can be compared and stored."""
+    given = noise.for_arms(arms)
+    if given.values is not None:
+        low, high = shortest(given.values.low), shortest(given.values.high)
+        # Bounded takes equal ends only arm by arm.
+        return Bounded(low, high) if low != high else Bounded(*[given.values.low.tolist()] * 2)
+    if given.sigma is not None:
+        within: Any = given.means and [shortest(given.means.low), shortest(given.means.high)]
+        return SubGaussian(shortest(given.sigma), within)
+    return noise
+
+
+def shortest(numbers: Vector) -> Any:
+    return float(numbers[0]) if (numbers == numbers[0]).all() else numbers.tolist()

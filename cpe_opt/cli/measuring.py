@@ -10,8 +10,8 @@ from cpe_opt.noise import Empirical
 from cpe_opt.sets import TopK
 from cpe_opt.study import Study
 from cpe_opt.study.replay import replay as replay_log
+from cpe_opt.study.results.wording import counted
 from cpe_opt.study.sheets import blank_sheet, find_trial, tell_sheet
-from cpe_opt.study.wording import counted
 from cpe_opt.tables.cells import DecimalMark
 from cpe_solvers.errors import Error
 

@@ -31,7 +31,7 @@ from cpe_opt.cli.options import (
 from cpe_opt.cli.output import UsageError, exit_for, finite_or_none, remark, say, say_json, show_result
 from cpe_opt.study import Study
 from cpe_opt.study.analyze import analyze as analyze_log
-from cpe_opt.study.wording import counted
+from cpe_opt.study.results.wording import counted
 from cpe_opt.tables.arms import ArmsTable
 from cpe_opt.tables.log import Log, read_pool
 from cpe_solvers.errors import Error

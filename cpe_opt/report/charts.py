@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from cpe_opt.report import style
 from cpe_opt.report.style import Canvas, Picture
 from cpe_opt.report.view import Rival, Standing, View
-from cpe_opt.study.answer import Status
+from cpe_opt.study.results.answer import Status
 from cpe_solvers.arrays import Integers, Vector
 
 _MOST_NAMED = 30

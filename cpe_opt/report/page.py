@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 
 from cpe_opt.report import charts, structure, style
 from cpe_opt.report.view import Rival, Standing, View, name, printable, typeset
-from cpe_opt.study import wording
-from cpe_opt.study.answer import Status
+from cpe_opt.study.results import wording
+from cpe_opt.study.results.answer import Status
 
 MOST_ROWS = 5_000
 _MOST_CHIPS = 24

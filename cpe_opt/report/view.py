@@ -13,8 +13,8 @@ import numpy as np
 
 from cpe_opt.sets import Limited, Path, PerGroup, Subset
 from cpe_opt.study import Result, Study
-from cpe_opt.study.answer import Rivals, Status
-from cpe_opt.study.wording import effort, rival_prefix, safer_set
+from cpe_opt.study.results.answer import Rivals, Status
+from cpe_opt.study.results.wording import effort, rival_prefix, safer_set
 from cpe_solvers.arrays import Integers, Mask, Vector
 from cpe_solvers.errors import Error
 

@@ -10,7 +10,7 @@ import numpy as np
 from cpe_opt.noise import Bounded, Noise
 from cpe_opt.sets import DecisionSet, TopK
 from cpe_opt.study.explore import StudyKeywords
-from cpe_opt.study.result import Result
+from cpe_opt.study.results.result import Result
 from cpe_opt.study.study import Study
 from cpe_opt.study.values import Checker
 from cpe_opt.tables.cells import DecimalMark, label_text

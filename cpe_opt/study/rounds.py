@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NoReturn, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,29 +15,43 @@ from cpe_opt.study import guards
 from cpe_opt.study.facts import Checked, Judged, Planned, Restarted
 from cpe_opt.study.interrupts import uninterrupted
 from cpe_opt.study.ledger import VALUE, Ledger
-from cpe_opt.study.problem import Problem
+from cpe_opt.study.problem import STRIDE, Problem, keyed
 from cpe_opt.study.settings import Settings
-from cpe_opt.study.snapshot import TracePoint, Values
-from cpe_opt.study.streams import keyed
 from cpe_solvers.arrays import OPEN, Integers, Mask, Vector, joined_ranges
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Stats
 from cpe_solvers.registry import resolve_solver
+from cpe_solvers.solver import Query
 from cpe_solvers.stopping import watched
+from cpe_solvers.version_space import VersionSpace
 
 LARGEST_ROUND = 100_000_000  # fresh values
 # The guards look whenever the number of values has doubled or, in a long run, grown eightfold.
 _FIRST_CHECK, _LONG_RUN = 32, 2**16
 _Choice = TypeVar("_Choice")
+Queries: TypeAlias = list[Query | VersionSpace] | None  # those asked so far, with `record=True`
 
 
-@dataclass(frozen=True, slots=True)
-class Round:
-    """A plan, and the fresh positions that it reads: from `starts` up to `ends`."""
+class TracePoint(NamedTuple):
+    """Where a study stood after a round."""
 
-    plan: Plan
-    starts: Integers
-    ends: Integers
+    samples: int  # values read by the rounds so far, from history too
+    max_loss: float | None
+    open_arms: int
+
+
+class Values(NamedTuple):
+    """Values as algorithms see them, in the order of their arms and then of their positions in the stream."""
+
+    arms: Integers
+    positions: Integers
+    values: Vector  # with the known amount added and the goal's sign applied; NaN for a missing cell
+
+    def where(self, kept: Mask) -> Values:
+        return Values(self.arms[kept], self.positions[kept], self.values[kept])
+
+    def beyond(self, bounds: Range) -> Values:
+        return self.where((self.values < bounds.low[self.arms]) | (self.values > bounds.high[self.arms]))
 
 
 class OnlyChoice(Algorithm):
@@ -69,10 +82,10 @@ class Rounds:
     """The algorithm's side of a study."""
 
     def __init__(
-        self, problem: Problem, ledger: Ledger, settings: Settings, record: bool, retired: bool = False
+        self, problem: Problem, ledger: Ledger, settings: Settings, queries: Queries, retired: bool = False
     ) -> None:
         self._problem, self._ledger = problem, ledger
-        self.task = task = _task(problem, settings, record)
+        self.task = task = _task(problem, settings, queries)
         self.read: Integers = np.zeros(len(problem.arms), np.int64)  # values of each stream absorbed
         self._tolerance = settings.tolerance
         self.earlier_tolerances: list[tuple[int, float]] = []  # each until that many values are read
@@ -84,12 +97,13 @@ class Rounds:
             self.algorithm = Retired(task) if retired else ALGORITHMS[settings.algorithm].for_task(task)
         self.retired = isinstance(self.algorithm, Retired)
         self._guarded = task.delta is not None and not isinstance(self.algorithm, OnlyChoice | Retired)
-        self.current: Round | None = None
+        self.current: Plan | None = None  # the round that is under way
         self.finished = False  # the algorithm has nothing more to do under the present limits
         self.absorbed = False  # the current round is absorbed, but its finding is not adopted yet
         self.checked: Checked | None = None  # since the last finding
         self.suspended = False  # a proof waits until the current round has read values that it left out
         self._learnt: Range | None = None  # the working range at the last check of a proof
+        self._noticed = 0  # the told trials that have been held against it
         self.trace: list[TracePoint] = []
         self._next_check = _FIRST_CHECK
         self._changing = False
@@ -106,14 +120,18 @@ class Rounds:
 
     def follow(self, earlier_tolerances: Sequence[tuple[int, float]]) -> None:
         """Aim for each tolerance where an earlier run did, since another run is another chance of error."""
-        self.earlier_tolerances, read, loss = list(earlier_tolerances), self.read.sum(), self._max_loss
+        self.earlier_tolerances, read, loss = list(earlier_tolerances), self.read.sum(), self.max_loss
         ahead = (tolerance for until, tolerance in earlier_tolerances if read < until and tolerance < loss)
         self.task.tolerance = next(ahead, self._tolerance)
 
     @property
+    def max_loss(self) -> float:
+        return max_loss_of(self.algorithm)
+
+    @property
     def proven(self) -> bool:
         """Whether the algorithm's bound is within the tolerance. A certificate needs the guards too."""
-        return self._max_loss <= self._tolerance and self.task.delta is not None and not self.suspended
+        return self.max_loss <= self._tolerance and self.task.delta is not None and not self.suspended
 
     @property
     def certified(self) -> bool:
@@ -130,6 +148,10 @@ class Rounds:
     def checks(self) -> Sequence[tuple[int, int]]:
         """The fresh values that a certificate waits for: arms, and how many each must have."""
         return self.checked.wanted if self.checked is not None and self.proven else ()
+
+    @property
+    def checks_awaited(self) -> int:
+        return sum(max(end - self._ledger.filled[arm], 0) for arm, end in self.checks)
 
     @property
     def due(self) -> bool:
@@ -159,15 +181,13 @@ class Rounds:
             self.finished, self._next_check = True, 0  # the last word is checked too
             return
         self.suspended = self._guarded and self.proven
-        history, starts = self._problem.history, self.read[plan.arms]
-        ends = history.fresh_before(plan.arms, starts + plan.counts)
-        self.current = Round(plan, history.fresh_before(plan.arms, starts), ends)
+        self.current = plan
 
     def conclude(self, finding: Finding) -> None:
         self._absorb()
         self._changing, self.suspended = True, False
         self.algorithm.adopt(finding)
-        if self.current is not None and len(self.current.plan.arms):
+        if self.current is not None and len(self.current.arms):
             open_arms = int(np.count_nonzero(finding.fixed == OPEN))
             self.trace.append(TracePoint(int(self.read.sum()), finding.max_loss, open_arms))
         if self.earlier_tolerances:
@@ -178,16 +198,27 @@ class Rounds:
         known = self._values_known()
         self.checked, self._next_check = checked, max(known * (2 if known < _LONG_RUN else 8), _FIRST_CHECK)
         self._learnt = self.algorithm.working_range() if checked.final else None
+        self._noticed = len(self._ledger.told)
+        # Another process may have told a value while the guards looked.
+        if self._learnt is not None and len(self.values_from(self.read).beyond(self._learnt).arms):
+            self.checked = None
 
-    def notice(self, told: Mapping[int, bytes]) -> None:
-        """Have a proof checked again if these values, which came after it, leave the range that it learnt."""
-        if self.checked is None or (learnt := self._learnt) is None:
+    def notice(self) -> None:
+        """Have a proof checked again if values that came after it leave the range that it learnt."""
+        ledger, learnt = self._ledger, self._learnt
+        if learnt is None or self.checked is None:
             return
-        for trial, values in told.items():
-            arm = self._ledger.arm(trial)
-            rewards = self._problem.as_rewards(np.array([arm]), 1, np.frombuffer(values, VALUE))
+        for trial in ledger.told[self._noticed :]:
+            arm, values = ledger.arm(trial), np.frombuffer(ledger.values(trial), VALUE)
+            rewards = self._problem.as_rewards(np.array([arm]), 1, values)
             if rewards.min() < learnt.low[arm] or rewards.max() > learnt.high[arm]:
                 self.checked = None
+        self._noticed = len(ledger.told)
+
+    def fresh(self, arms: Integers, starts: Integers, counts: Integers) -> tuple[Integers, Integers]:
+        """Where the fresh values begin and end that lie in these stretches of the arms' streams."""
+        history = self._problem.history
+        return history.fresh_before(arms, starts), history.fresh_before(arms, starts + counts)
 
     def values_from(self, starts: Integers) -> Values:
         """All values from a position of each arm's stream on, past gaps too."""
@@ -206,7 +237,7 @@ class Rounds:
         if ledger.early or len(history.values):
             owners, positions = np.append(owners, history.arms), np.append(positions, history.positions)
             kept = np.flatnonzero(positions >= starts[owners])
-            kept = kept[np.argsort(owners[kept] << 40 | positions[kept], kind="stable")]
+            kept = kept[np.argsort(owners[kept] * STRIDE + positions[kept], kind="stable")]
             owners, positions, values = owners[kept], positions[kept], np.append(values, history.values)[kept]
         return Values(owners, positions, self._problem.as_rewards(owners, 1, values))
 
@@ -214,11 +245,6 @@ class Rounds:
         """A fault half-way through a change, as when memory runs out, must not count a round twice."""
         if self._changing:
             raise Error("the study broke down inside a round; open its file again, or save it to one")
-
-    @property
-    def _max_loss(self) -> float:
-        finding = self.algorithm.finding
-        return math.inf if finding is None or finding.max_loss is None else float(finding.max_loss)
 
     def _set_budget(self, settings: Settings) -> None:
         task, free = self.task, self._problem.history.sizes
@@ -248,19 +274,17 @@ class Rounds:
         self.check_intact()
         if self.absorbed:
             return
-        if (current := self.current) is None:
+        if (plan := self.current) is None:
             raise ValueError("a finding needs a round")
-        plan = current.plan
-        values = self._stretches(plan.arms, self.read[plan.arms], plan.counts, current.starts, current.ends)
+        values = self._stretches(plan.arms, self.read[plan.arms], plan.counts)
         self._changing = True
         self.algorithm.absorb(plan, values)
         self.read[plan.arms] += plan.counts
         self.absorbed, self._changing = True, False
 
-    def _stretches(
-        self, arms: Integers, starts: Integers, counts: Integers, fresh_starts: Integers, fresh_ends: Integers
-    ) -> Vector:
-        fresh = self._ledger.read(arms.tolist(), fresh_starts, fresh_ends)
+    def _stretches(self, arms: Integers, starts: Integers, counts: Integers) -> Vector:
+        """A stretch of each arm's stream, as the algorithm sees it."""
+        fresh = self._ledger.read(arms.tolist(), *self.fresh(arms, starts, counts))
         values = self._problem.history.merge(arms, starts, counts, fresh)
         if len(values) != counts.sum():
             raise ValueError("a finding needs a complete round")
@@ -281,13 +305,12 @@ class Rounds:
         if learnt is None or finding is None:
             return None
         read, arms = self.read, np.arange(len(self.read))
-        owners, positions, values = self.values_from(read)
-        if len(beyond := np.flatnonzero((values < learnt.low[owners]) | (values > learnt.high[owners]))):
-            first = beyond[positions[beyond].argmin()]
-            needed = arms == owners[first]
+        owners, positions, _ = self.values_from(read).beyond(learnt)
+        if len(owners):
+            needed = arms == owners[positions.argmin()]
             if self.task.paired:  # there, a value counts by how it differs from the answer's and a rival's
                 needed |= finding.best | (arms == np.where(finding.best, -1, read).argmax())
-            ends = needed * (positions[first] + 1)
+            ends = needed * (positions.min() + 1)
         else:
             ends = self._problem.history.position_of(arms, np.zeros_like(read))
             if (ends <= read).all():
@@ -302,7 +325,7 @@ class Rounds:
             raise ValueError("a certificate needs a noise model")
         arms, zeros = np.arange(len(filled)), np.zeros_like(filled)
         counts = problem.history.position_of(arms, filled)
-        values = self._stretches(arms, zeros, counts, zeros, filled)
+        values = self._stretches(arms, zeros, counts)
         earlier = problem.history.sizes if problem.pools is None or problem.origin.earlier.is_log else zeros
         if problem.missing:
             missing = np.bincount(arms.repeat(counts)[np.isnan(values)], minlength=len(arms))
@@ -320,7 +343,12 @@ class Rounds:
         return choose(), work
 
 
-def _task(problem: Problem, settings: Settings, record: bool) -> Task:
+def max_loss_of(algorithm: Algorithm) -> float:
+    finding = algorithm.finding
+    return math.inf if finding is None or finding.max_loss is None else float(finding.max_loss)
+
+
+def _task(problem: Problem, settings: Settings, queries: Queries) -> Task:
     noise = None if settings.noise is None else settings.noise.for_arms(problem.arms)
     if noise is not None and problem.sets.amounts is not None:
         noise = noise.plus(problem.sets.amounts)
@@ -340,5 +368,5 @@ def _task(problem: Problem, settings: Settings, record: bool) -> Task:
         rounds=settings.rounds,
         solver=resolve_solver(settings.solver or "auto") if takes_solver else None,
         seed=keyed(settings.seed, "algorithm"),
-        queries=[] if record else None,
+        queries=queries,
     )

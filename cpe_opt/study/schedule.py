@@ -36,12 +36,15 @@ class Schedule:
         if rounds.checks:
             arms, ends = np.array(rounds.checks, np.int64).T
             starts = np.minimum([ledger.issued[arm] for arm in arms], ends)
-        elif current is not None and len(current.ends) and not (rounds.proven or rounds.halt):
-            arms, starts, ends = current.plan.arms, current.starts, current.ends
+        elif (
+            current is not None
+            and len(current.arms)
+            and not (rounds.absorbed or rounds.proven or rounds.halt)
+        ):
+            arms = current.arms
+            starts, ends = rounds.fresh(arms, rounds.read[arms], current.counts)
             if settings.reads_ahead:
-                self._ahead = _Marks(
-                    ledger.issued, _ahead(arms, current.plan.counts, ends, problem.stock, cap)
-                )
+                self._ahead = _Marks(ledger.issued, _ahead(arms, current.counts, ends, problem.stock, cap))
         else:
             return
         laps = _interleaved(arms, starts, ends, cap)

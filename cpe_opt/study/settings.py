@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from cpe_opt.algorithms import ALGORITHMS
-from cpe_opt.noise import LARGEST_VALUE, Bounded, Noise, PerArm, SubGaussian
-from cpe_solvers.arrays import Vector
+from cpe_opt.noise import LARGEST_VALUE, Noise, PerArm
 from cpe_solvers.errors import Error
 from cpe_solvers.solver import Solver
 
@@ -117,28 +116,15 @@ class Settings:
             raise Error(f"algorithm {self.algorithm!r} tests no disagreement, so it takes no solver")
 
 
-def plain_noise(noise: Noise, arms: Sequence[Hashable]) -> Noise:
-    """The same model with its numbers in arm order, so that it can be compared and stored."""
-    given = noise.for_arms(arms)
-    if given.values is not None:
-        low, high = shortest(given.values.low), shortest(given.values.high)
-        # Bounded takes equal ends only arm by arm.
-        return Bounded(low, high) if low != high else Bounded(*[given.values.low.tolist()] * 2)
-    if given.sigma is not None:
-        within: Any = given.means and [shortest(given.means.low), shortest(given.means.high)]
-        return SubGaussian(shortest(given.sigma), within)
-    return noise
-
-
-def shortest(numbers: Vector) -> Any:
-    return float(numbers[0]) if (numbers == numbers[0]).all() else numbers.tolist()
-
-
 def real_number(given: Any, name: str, least: float = -LARGEST_VALUE) -> float:
     """`given` as a finite float, or an error about the setting called `name`."""
     if isinstance(given, np.generic):  # a narrow type would overflow in the comparisons
         given = given.item()
-    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not _is_finite(given):
+    if (
+        isinstance(given, bool)
+        or not isinstance(given, numbers.Real)
+        or not abs(cast(float, given)) <= LARGEST_VALUE
+    ):
         raise Error(f"{name} must be a finite number, not {given!r}")
     if given < least:
         raise Error(f"{name} must be at least {least:g}, not {given}")
@@ -158,10 +144,6 @@ def _truth(given: Any, name: str) -> bool:
     if not isinstance(given, bool | np.bool_):
         raise Error(f"{name} must be True or False, not {given!r}")
     return bool(given)
-
-
-def _is_finite(number: Any) -> bool:
-    return bool(abs(number) <= LARGEST_VALUE)
 
 
 def _unlimited(limit: Any) -> bool:

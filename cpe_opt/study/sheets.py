@@ -9,9 +9,9 @@ from functools import cache
 from math import isnan
 from typing import Any, NamedTuple
 
-from cpe_opt.study.errors import TrialError
 from cpe_opt.study.study import Study
 from cpe_opt.study.trial import Trial
+from cpe_opt.study.values import TrialError
 from cpe_opt.tables.cells import (
     ABSENT,
     CellError,

@@ -1,19 +1,19 @@
-"""A study's state: what it hands out next, and how each fact changes it."""
+"""A study's state: how each fact changes it, which choice is due, and why it has stopped."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import add, attrgetter
 
 import numpy as np
 
 from cpe_opt.study import facts
-from cpe_opt.study.facts import Choice, Fact, Recording
+from cpe_opt.study.facts import Choice, Fact
 from cpe_opt.study.failures import Failures
 from cpe_opt.study.ledger import VALUE, Ledger, Span
 from cpe_opt.study.problem import Problem
-from cpe_opt.study.rounds import OnlyChoice, Rounds
+from cpe_opt.study.rounds import OnlyChoice, Queries, Rounds
 from cpe_opt.study.schedule import Schedule
 from cpe_opt.study.settings import ADJUSTABLE, Settings
 from cpe_opt.study.trial import Trial
@@ -28,8 +28,8 @@ _counts = attrgetter(*Stats.__slots__)
 class State:
     """Knows nothing of files: the same facts in the same order give the same state in any process."""
 
-    def __init__(self, problem: Problem, record: bool, recording: Recording | None = None) -> None:
-        self.problem, self.recording, self._record = problem, recording, record
+    def __init__(self, problem: Problem, queries: Queries) -> None:
+        self.problem, self.queries, self.recording = problem, queries, problem.origin.recording
         self.settings = settings = problem.first_settings
         self.declared = {name: getattr(settings, name) for name in ADJUSTABLE}
         self.noises = [settings.noise]  # all that were stated
@@ -45,7 +45,7 @@ class State:
         self.reissued: set[int] = set()
 
         self.check(settings)
-        self.rounds = Rounds(problem, self.ledger, settings, record, retired=problem.origin.format == 1)
+        self.rounds = Rounds(problem, self.ledger, settings, queries, retired=problem.origin.format == 1)
         self._schedule = Schedule(problem, self.ledger, self.rounds, settings)
 
     def check(self, settings: Settings) -> None:
@@ -68,7 +68,7 @@ class State:
         if settings.noise is not self.settings.noise:
             checker = Checker(problem.arms, settings.noise)
             self._check_values(checker)
-            Rounds(problem, ledger, settings, record=False)  # the algorithm may not serve this model
+            Rounds(problem, ledger, settings, None)  # the algorithm may not serve this model
         if not isinstance(settings.on_failure, str):
             try:
                 for arm in range(len(problem.arms)):
@@ -96,6 +96,29 @@ class State:
         return self._tighter_limit()
 
     @property
+    def in_doubt(self) -> bool:
+        """Whether no bound may be shown. One within the tolerance must wait for the guards too."""
+        reason, rounds = self.stop_reason, self.rounds
+        return reason == "halted" or rounds.suspended or (rounds.proven and reason != "certified")
+
+    def message(self, refused: int | None = None) -> str:
+        """Why the study has stopped before its end, and how to go on."""
+        if self.refused:
+            trial = next(iter(self.refused)) if refused is None else refused
+            return (
+                f"Trial {trial} of {self.refused[trial]}. The value is kept, and nothing is certified until "
+                "you widen the range, with update(noise=...) or `cpe-opt update --bounds`, or mend a typo, "
+                "with correct(id, value) or `cpe-opt tell --correct`."
+            )
+        if self.rounds.halt or not self.failures.blocking:
+            return self.rounds.halt or ""
+        failure = next(iter(self.failures.blocking.values()))
+        text = f"Trial {failure.trial} of arm {self.problem.arms[self.ledger.arm(failure.trial)]!r} failed"
+        text += f": {failure.reason}" if failure.reason else "."
+        advice = self.failures.advice(failure)
+        return f"{text.removesuffix('.')}. {advice}" if advice else text
+
+    @property
     def due(self) -> bool:
         """Whether there is a choice to make."""
         if self.failures.substituted and self._outage():
@@ -121,7 +144,8 @@ class State:
     def apply(self, fact: Fact) -> None:
         match fact:
             case facts.Told():
-                self._take_in(fact.values)
+                self.failures.resolve(fact.values)
+                self.ledger.record(fact.values)
             case facts.Asked():
                 self.ledger.issue(fact.trials)
             case facts.Reissued():
@@ -133,49 +157,45 @@ class State:
             case facts.Abandoned():
                 self.failures.abandon(fact)
             case _:
-                self._change_course(fact)
+                with watched(lambda: None):  # no timeout may break into a change
+                    self._change_course(fact)
                 self.version += 1
                 self._schedule = Schedule(self.problem, self.ledger, self.rounds, self.settings)
+        self.rounds.notice()
 
     def _change_course(self, fact: Fact) -> None:
         """Take in a fact after which other trials may be needed."""
+        if isinstance(fact, (facts.Planned, facts.Judged)):
+            self.work = Stats(*map(add, _counts(self.work), _counts(fact.work)))
         match fact:
             case facts.Planned():
-                self._add_work(fact.work)
                 self.rounds.begin(fact.plan)
             case facts.Judged():
-                self._add_work(fact.work)
-                with watched(lambda: None):  # no timeout may break into a change
-                    self.rounds.conclude(fact.finding)
+                self.rounds.conclude(fact.finding)
             case facts.Checked():
                 self.rounds.note(fact)
             case facts.Updated():
                 self._update(fact)
             case facts.Refused():
-                self._take_in({trial: self._screened(trial, each) for trial, each in fact.values.items()})
+                self.apply(
+                    facts.Told({trial: self._screened(trial, each) for trial, each in fact.values.items()})
+                )
             case facts.Corrected():
                 self.failures.resolve(fact.values)
                 for trial, values in fact.values.items():
                     self.corrected.setdefault(trial, self.ledger.values(trial))
                     self.ledger.overwrite(trial, self._screened(trial, values))
-                self._restart()
+                self._restart(self.rounds.earlier_tolerances)
             case facts.Outage():
                 self.failures.take_back(fact.trials)
-                self._restart()
+                self._restart(self.rounds.earlier_tolerances)
             case facts.Restarted():
                 self._restart(fact.tolerances)
 
-    def _restart(self, tolerances: Sequence[tuple[int, float]] | None = None) -> None:
+    def _restart(self, tolerances: Sequence[tuple[int, float]]) -> None:
         """Have a new run of the algorithm read the streams from their start, and inherit nothing."""
-        old = self.rounds
-        with watched(lambda: None):
-            self.rounds = Rounds(self.problem, self.ledger, self.settings, self._record)
-        self.rounds.follow(old.earlier_tolerances if tolerances is None else tolerances)
-        if self.rounds.task.queries is not None:
-            self.rounds.task.queries += old.task.queries or ()
-
-    def _add_work(self, work: Stats) -> None:
-        self.work = Stats(*map(add, _counts(self.work), _counts(work)))
+        self.rounds = Rounds(self.problem, self.ledger, self.settings, self.queries)
+        self.rounds.follow(tolerances)
 
     def _update(self, fact: facts.Updated) -> None:
         self.settings = replace(self.settings, **fact.changes)
@@ -188,15 +208,8 @@ class State:
             self.checker = Checker(self.problem.arms, self.settings.noise)
             for trial in list(self.refused):
                 self.ledger.overwrite(trial, self._screened(trial, self.ledger.values(trial)))
-            self._restart()
+            self._restart(self.rounds.earlier_tolerances)
         self.failures.lift(fact.changes.get("on_failure"))
-
-    # Values
-
-    def _take_in(self, told: Mapping[int, bytes]) -> None:
-        self.failures.resolve(told)
-        self.ledger.record(told)
-        self.rounds.notice(told)
 
     def _screened(self, trial: int, values: bytes) -> bytes:
         """The values as they are kept. Notes whether they are out of range."""

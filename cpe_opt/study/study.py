@@ -11,20 +11,20 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, get_args
 
-from cpe_opt.noise import Noise, PerArm
+from cpe_opt.noise import Noise, PerArm, plain_noise
 from cpe_opt.queries import RecordedQuery
 from cpe_opt.sets.base import DecisionSet
-from cpe_opt.study import facts, planning
-from cpe_opt.study.errors import RefusedValueError
+from cpe_opt.study import facts
 from cpe_opt.study.facts import FailureKind, Recording
-from cpe_opt.study.observations import message, observations, take_snapshot
-from cpe_opt.study.result import Result, summarise
+from cpe_opt.study.results import planning
+from cpe_opt.study.results.result import Result, observations, summarise
 from cpe_opt.study.running.interface import Options
 from cpe_opt.study.running.runner import run, run_async
-from cpe_opt.study.settings import Settings, plain_noise, whole_number
+from cpe_opt.study.settings import Settings, whole_number
 from cpe_opt.study.state import State
 from cpe_opt.study.storage.opening import open_stored, save, start
 from cpe_opt.study.trial import Trial
+from cpe_opt.study.values import RefusedValueError
 from cpe_solvers.errors import Error
 from cpe_solvers.solver import Solver
 from cpe_solvers.stopping import Stopped
@@ -145,14 +145,14 @@ class Study:
 
     @property
     def settings(self) -> Settings:
-        with self._journal.reading:
-            return self._journal.state.settings
+        with self._journal.lock:
+            return self._journal.current().settings
 
     @property
     def queries(self) -> list[RecordedQuery]:
         """With `record=True`, the disagreement queries that this process has asked."""
-        task = self._journal.state.rounds.task
-        return [RecordedQuery(task.sets, query) for query in task.queries or ()]
+        state = self._journal.state
+        return [RecordedQuery(state.rounds.task.sets, query) for query in state.queries or ()]
 
     @property
     def done(self) -> bool:
@@ -163,22 +163,22 @@ class Study:
     @property
     def pending(self) -> list[Trial]:
         """The trials that were handed out and not yet told."""
-        with self._journal.reading:
-            state = self._journal.state
+        with self._journal.lock:
+            state = self._journal.current()
             return state.trials(state.ledger.pending)
 
     @property
     def waiting(self) -> list[Trial]:
         """The pending trials that a run should measure: none once the study has stopped."""
-        with self._journal.reading:
-            state = self._journal.state
+        with self._journal.lock:
+            state = self._journal.current()
             return [] if state.stop_reason else state.trials(state.ledger.pending)
 
     @property
     def abandoned(self) -> dict[int, str]:
         """The pending trials that were given up once, and why."""
-        with self._journal.reading:
-            state = self._journal.state
+        with self._journal.lock:
+            state = self._journal.current()
             return {
                 trial: why for trial, why in state.failures.abandoned.items() if trial in state.ledger.pending
             }
@@ -186,8 +186,8 @@ class Study:
     @property
     def progress(self) -> Progress:
         """A few counts that cost next to nothing to read, unlike `result()`."""
-        with self._journal.reading:
-            state = self._journal.state
+        with self._journal.lock:
+            state = self._journal.current()
             trace = state.rounds.trace
             _, max_loss, open_arms = trace[-1] if trace else (0, None, len(state.problem.arms))
             return Progress(state.ledger.samples, len(trace), max_loss, open_arms)
@@ -198,13 +198,13 @@ class Study:
         return self._journal.current().recording
 
     def is_pending(self, id: int) -> bool:
-        with self._journal.reading:
-            return id in self._journal.state.ledger.pending
+        with self._journal.lock:
+            return id in self._journal.current().ledger.pending
 
     def trial(self, id: int) -> Trial:
         """The trial that was handed out under this id, told or not."""
-        with self._journal.reading:
-            state = self._journal.state
+        with self._journal.lock:
+            state = self._journal.current()
             return state.trials([state.ledger.known(id)])[0]
 
     def ask(self, n: int | None = None, reissue: bool = False) -> list[Trial]:
@@ -213,17 +213,17 @@ class Study:
         With `reissue`, pending trials come first, and the result counts them. Given `n`, a study that is only
         waiting for a round's last results hands out a bounded number for later rounds, to keep workers busy.
         """
-        limit = (
-            DEFAULT_ASK if n is None else n if type(n) is int and n >= 0 else whole_number(n, "n", least=0)
-        )
-        journal = self._journal
-        with journal.lock:
-            while True:
-                with journal.writing:
-                    if not (state := self._measured_state()).due:
-                        again = self._reissue(state, limit) if reissue else []
-                        return again + self._hand_out(state, limit - len(again), n is not None and not again)
-                journal.advance()
+        limit = DEFAULT_ASK if n is None else n
+        if type(limit) is not int or limit < 0:
+            limit = whole_number(n, "n", least=0)
+        while True:
+            with self._journal.writing():
+                if not (state := self._measured_state()).due:
+                    if reissue and (again := list(islice(state.to_measure_again(), limit))):
+                        self._journal.add(facts.Reissued(again))
+                        return state.trials(again) + self._hand_out(state, limit - len(again), False)
+                    return self._hand_out(state, limit, may_read_ahead=n is not None)
+            self._journal.advance()
 
     def tell(self, id: int, value: Any) -> None:
         """Give a trial its value, or its `n` values. Telling the same again is harmless.
@@ -251,13 +251,13 @@ class Study:
     ) -> tuple[int, list[Trial]]:
         """`tell_many` and `ask(n)` in one write, since a sync is most of what a stored trial costs."""
         journal, refusal, trials = self._journal, None, []
-        with journal.writing:
+        with journal.writing():
             state, count = self._measured_state(), 0
             for fact in state.checker.news(state.ledger, pairs, correct):
                 journal.add(fact)
                 count += len(fact.values)
             if state.refused and (refused := [id for id, _ in pairs if int(id) in state.refused]):
-                refusal = RefusedValueError(message(state, int(refused[0])))
+                refusal = RefusedValueError(state.message(int(refused[0])))
                 refusal.trial = refused[0]
             due = state.due
             if n and not due:
@@ -276,7 +276,7 @@ class Study:
         """
         if kind not in get_args(FailureKind):
             raise Error(f"kind must be one of {', '.join(get_args(FailureKind))}, not {kind!r}")
-        with self._journal.writing:
+        with self._journal.writing():
             state = self._measured_state()
             trial = state.ledger.known(id)
             if state.failures.may_measure(trial):
@@ -293,7 +293,7 @@ class Study:
         """Report that trials were given up while they ran. The second time, a trial fails as "lost"."""
         if not isinstance(ids, Iterable):
             raise Error(f"abandon takes a list of ids, not {ids!r}")
-        with self._journal.writing:
+        with self._journal.writing():
             state = self._journal.state
             if trials := list(
                 filter(state.failures.may_measure, dict.fromkeys(state.ledger.known(id) for id in ids))
@@ -316,7 +316,7 @@ class Study:
         """
         given = {"budget": budget, "max_cost": max_cost, "tolerance": tolerance, "on_failure": on_failure}
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        with self._journal.writing:
+        with self._journal.writing():
             state = self._journal.state
             old, arms = state.settings, state.problem.arms
             if noise is not None:
@@ -334,7 +334,7 @@ class Study:
 
     def mark_replayed(self, recording: Recording) -> None:
         """Give the study over to one recording. Then only an object that called this takes values."""
-        with self._journal.writing:
+        with self._journal.writing():
             state = self._journal.state
             if state.recording is None:
                 if state.ledger.asked:
@@ -374,7 +374,7 @@ class Study:
     def result(self) -> Result:
         """The best answer so far."""
         with self._journal.lock:
-            return summarise(take_snapshot(self._journal.current(), self._journal.lock), self)
+            return summarise(self._journal.current(), self._journal.lock, self)
 
     def observations(self) -> pd.DataFrame:
         """A row per value: id (missing for history), arm, item or replicate, value, failed and early.
@@ -394,14 +394,12 @@ class Study:
         most of them. Infinite means that no end was in sight, as with a tie and no tolerance.
         """
         with self._journal.lock:
-            return planning.plan(
-                take_snapshot(self._journal.for_planning(), self._journal.lock), tolerances, seconds
-            )
+            return planning.plan(self._journal.for_planning(), tolerances, seconds)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Move a study from memory to a new file, where it lives from now on. Its values are read again."""
         with self._journal.lock:
-            self._journal = save(self._journal, path)
+            save(self._journal, path)
         self._journal.advance()
 
     def close(self) -> None:
@@ -421,11 +419,6 @@ class Study:
                 f"this study is a replay of {state.recording.name}, so it takes no measurements; {_MAKE_NEW}"
             )
         return state
-
-    def _reissue(self, state: State, limit: int) -> list[Trial]:
-        if again := list(islice(state.to_measure_again(), limit)):
-            self._journal.add(facts.Reissued(again))
-        return state.trials(again)
 
     def _hand_out(self, state: State, limit: int, may_read_ahead: bool) -> list[Trial]:
         ledger, trials = state.ledger, list[Trial]()

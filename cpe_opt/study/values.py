@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from cpe_opt.noise import LARGEST_VALUE, Noise
-from cpe_opt.study.errors import ClosedTrialError, TrialError
 from cpe_opt.study.facts import Corrected, Refused, Told
 from cpe_opt.study.ledger import VALUE, Ledger
 from cpe_solvers.arrays import Vector
@@ -21,6 +20,16 @@ _ONE = struct.Struct("<d")
 _PLAIN = frozenset({float, bool, np.bool_, np.float64, np.float32, np.int64, np.int32})
 # How far rounding may take a value past a bound: single precision of the range, double of its ends.
 _SHARE_OF_RANGE, _SHARE_OF_ENDS = 2.0**-22, 2.0**-50
+
+
+class TrialError(Error):
+    """What was told for a trial cannot be taken."""
+
+    trial: Any  # its id, as it was given
+
+
+class RefusedValueError(TrialError):
+    """A value lies outside the stated range. It is stored, and halts the study until one of them changes."""
 
 
 class Checker:
@@ -65,15 +74,13 @@ class Checker:
                         refused[trial] = told[trial]
             for trial in closed:
                 if trial in ledger.replaced:
-                    raise ClosedTrialError(
-                        f"trial {trial} failed and is retried under another id, so it takes no value"
-                    )
+                    raise Error(f"trial {trial} failed and is retried under another id, so it takes no value")
                 if (values := told.pop(trial)) != (old := ledger.values(trial)) and correct:
                     corrected[trial] = values
                 else:
                     self._require_same(trial, ledger.arm(trial), old, values)
         except Error as error:
-            refusal = error if isinstance(error, TrialError) else TrialError(str(error))
+            refusal = TrialError(str(error))
             refusal.trial = trial
             raise refusal from None
         for trial in refused:
@@ -132,7 +139,7 @@ class Checker:
     def _require_same(self, trial: int, arm: int, first: bytes, second: bytes) -> None:
         old, new = (np.frombuffer(self.screen(arm, each)[0], VALUE) for each in (first, second))
         for place in np.flatnonzero(old != new)[:1]:
-            raise ClosedTrialError(
+            raise Error(
                 f"trial {trial} of arm {self._arms[arm]!r} already has the value {old[place]}, not "
                 f"{new[place]}; to mend a typo, use correct(id, value) or `cpe-opt tell --correct`"
             )

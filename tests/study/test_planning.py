@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.study import planning
+from cpe_opt.study.results import planning
 from tests.study.support import PAIR, SETS, TIED, explore, study, table
 
 

@@ -23,7 +23,7 @@ from scipy.stats import norm
 
 import cpe_opt as cpe
 from cpe_opt.algorithms.race.independent import IndependentRace as Race
-from cpe_opt.study.storage.connection import Connection
+from cpe_opt.study.storage.database import Database
 from cpe_solvers.stopping import interruptibly
 from tests.study import support
 from tests.study.support import PAIR, TIED, coin, explore, fair, study
@@ -478,8 +478,8 @@ def test_a_fault_in_the_callback_raises_with_the_result_so_far():
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_a_stored_run_takes_about_one_write_a_trial(tmp_path, monkeypatch, n_jobs):
-    commits, commit = [], Connection.commit
-    monkeypatch.setattr(Connection, "commit", lambda self: commits.append(commit(self)))
+    commits, commit = [], Database.commit
+    monkeypatch.setattr(Database, "commit", lambda self: commits.append(commit(self)))
     result = explore(fair, storage=tmp_path / "s.db", n_jobs=n_jobs, min_round=100, **TIED | {"budget": 200})
     assert (result.samples, result.pending) == (200, 0) and len(commits) < 250
 

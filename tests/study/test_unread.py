@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import cpe_opt as cpe
+from cpe_opt.study import guards
+from cpe_opt.study.storage.journal import Journal
 from tests.study.support import PAIR, finish
 
 SETTINGS = {"goal": "min", "noise": cpe.Empirical(), "delta": 0.05, "tolerance": 0.1, "seed": 1}
@@ -47,12 +49,7 @@ def test_a_cached_score_counts_wherever_its_item_comes(paired):
 @pytest.mark.parametrize("paired", [False, True])
 def test_a_late_value_reopens_the_study(paired, path):
     study = cpe.Study(PAIR, paired=paired, budget=1500, storage=path, **SETTINGS)
-    while not study.done:
-        trials = study.pending or study.ask()
-        trials += study.ask(20)  # for idle workers
-        for trial in trials:
-            if not study.done:
-                study.tell(trial.id, usual(trial))
+    with_idle_workers(study)
     *others, slow = (trial for trial in study.pending if trial.arm == "a")
     study.tell(others[0].id, 10)
     assert study.result().certified
@@ -61,3 +58,44 @@ def test_a_late_value_reopens_the_study(paired, path):
     study.tell_many({trial.id: usual(trial) for trial in study.pending})
     finish(study, usual)
     assert (study.result().best, study.result().certified) == (("b",), False)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_an_unread_value_beyond_the_range_withdraws_the_bound(paired):
+    study = cpe.Study(PAIR, paired=paired, **SETTINGS | {"tolerance": 0.0, "budget": 10**5})
+    while not study.result().max_loss < 1:
+        study.tell_many({t.id: t.rng.normal(10, 1, 2)[int(t.arm == "a")] for t in study.ask()})
+    study.tell(study.ask(1)[0].id, 1e6)
+    result = study.result()
+    assert (result.max_loss, result.undecided, result.stop_reason) == (np.inf, ("a", "b"), None)
+
+
+def with_idle_workers(study):
+    """Go on to a certificate, with trials still pending."""
+    while not study.done:
+        for trial in (study.pending or study.ask()) + study.ask(20):
+            if not study.done and study.is_pending(trial.id):
+                study.tell(trial.id, usual(trial))
+
+
+def test_a_late_failure_that_counts_as_a_far_value_reopens_the_study():
+    with_idle_workers(study := cpe.Study(PAIR, on_failure=1e6, budget=1500, **SETTINGS))
+    assert study.result().certified
+    study.fail(next(trial.id for trial in study.pending if trial.arm == "a"))
+    assert not study.result().certified
+
+
+def test_a_far_value_that_another_process_tells_while_the_guards_look_is_not_missed(path, monkeypatch):
+    study, look = cpe.Study(PAIR, budget=1500, storage=path, **SETTINGS), guards.values_wanted
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        other = cpe.Study.open(path)
+        monkeypatch.setattr(Journal, "advance", Journal.current)  # it has only got as far as its write
+        other.tell([trial.id for trial in other.pending if trial.arm == "a"][-1], 1e6)
+        monkeypatch.undo()
+        return look(*arguments)
+
+    monkeypatch.setattr(guards, "values_wanted", overtaken)
+    with_idle_workers(study)
+    assert study.observations()["value"].max() == 1e6 and not study.result().certified

@@ -17,8 +17,7 @@ from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from cpe_opt.study.errors import RunError
-from cpe_opt.study.result import Result
+from cpe_opt.study.results.result import Result, RunError
 from cpe_opt.study.running import reaper, runner
 from cpe_opt.study.running.calls import CannotMeasureError, TrialTimeoutError
 from cpe_opt.study.running.dispatcher import log

@@ -19,15 +19,15 @@ from typing import Any
 import numpy as np
 
 from cpe_opt.noise import LARGEST_VALUE
-from cpe_opt.study.errors import RefusedValueError, RunError, TrialError
 from cpe_opt.study.facts import FailureKind
 from cpe_opt.study.interrupts import Interrupts
-from cpe_opt.study.result import Result
+from cpe_opt.study.results.result import Result, RunError
 from cpe_opt.study.running.calls import CannotMeasureError, Failure, Outcome, TrialTimeoutError
 from cpe_opt.study.running.interface import Options, Runnable
 from cpe_opt.study.running.locks import TrialLocks
 from cpe_opt.study.running.workers import WorkerDiedError
 from cpe_opt.study.trial import Trial
+from cpe_opt.study.values import RefusedValueError, TrialError
 from cpe_solvers.errors import Error
 from cpe_solvers.stopping import Stopped
 

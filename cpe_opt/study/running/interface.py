@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.facts import FailureKind
-from cpe_opt.study.result import Result
+from cpe_opt.study.results.result import Result
 from cpe_opt.study.settings import Settings, real_number, whole_number
 from cpe_opt.study.trial import Trial
 from cpe_solvers.errors import Error

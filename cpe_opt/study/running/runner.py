@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from cpe_opt.study.interrupts import Interrupts
-from cpe_opt.study.result import Result
+from cpe_opt.study.results.result import Result
 from cpe_opt.study.running.calls import Failure, Outcome, children_ended, wait_for
 from cpe_opt.study.running.dispatcher import Dispatcher, log
 from cpe_opt.study.running.display import display

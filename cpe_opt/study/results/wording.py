@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from cpe_opt.noise import Bounded, Noise, Normal, Range, SubGaussian
-from cpe_opt.study.answer import Answer, Status
-from cpe_opt.study.estimates import range_as_measured
-from cpe_opt.study.snapshot import Account
+from cpe_opt.study.results.answer import Account, Answer, Status, range_as_measured
 from cpe_solvers.arrays import OPEN, Integers, Mask, Vector
 
 _ARMS_SHOWN = 20

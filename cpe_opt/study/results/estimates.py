@@ -11,7 +11,7 @@ from cpe_opt.algorithms.base import Algorithm
 from cpe_opt.evidence.intervals import certain_means, clipped, intervals
 from cpe_opt.evidence.tally import Tally
 from cpe_opt.noise import ArmNoise, Range
-from cpe_opt.study.snapshot import Account, Snapshot, Values
+from cpe_opt.study.rounds import Rounds, Values
 from cpe_solvers.arrays import Integers, Mask, Vector
 
 _PLAINLY = 3  # standard errors
@@ -29,17 +29,24 @@ class Estimates:
     missing: Integers  # the cells up to that gap that have no value
     noise: ArmNoise | None  # with `Empirical()`, bounded by the working range once there is one
     pool_sizes: Integers | None
+    surprised: bool  # a value that no round has read lies beyond the working range
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> Estimates:
-        algorithm, read = snapshot.algorithm, snapshot.read
-        unread = snapshot.values_from(read)
+    def of(cls, rounds: Rounds) -> Estimates:
+        rounds.check_intact()
+        algorithm, read = rounds.algorithm, rounds.read
+        unread = rounds.values_from(read)
         rank = np.arange(len(unread.arms)) - unread.arms.searchsorted(unread.arms)
         follows, present = unread.positions == read[unread.arms] + rank, ~np.isnan(unread.values)
         unbroken = _with_values(algorithm.tally, unread, follows & present)
         everything = _with_values(unbroken, unread, ~follows & present)
         missing = read + np.bincount(unread.arms[follows], minlength=len(read)) - unbroken.counts
-        noise, sizes = _noise(algorithm, unread.where(present)), algorithm.task.pool_sizes
+        noise, sizes, surprised = algorithm.task.noise, algorithm.task.pool_sizes, False
+        if noise is not None and (working := algorithm.working_range()) is not None:
+            beyond, widened = unread.beyond(working), Range(working.low.copy(), working.high.copy())
+            np.minimum.at(widened.low, beyond.arms, beyond.values)
+            np.maximum.at(widened.high, beyond.arms, beyond.values)
+            noise, surprised = replace(noise, values=widened), bool(len(beyond.arms))
 
         typical = present & (follows | ~_selected(unbroken, everything)[unread.arms])
         tally = _with_values(unbroken, unread, ~follows & typical)
@@ -50,7 +57,7 @@ class Estimates:
         if sizes is not None and noise is not None and noise.values is not None:
             certain = certain_means(everything, noise.values, sizes)
             means = np.where(tally.counts < everything.counts, means.clip(certain.low, certain.high), means)
-        return cls(means, everything, unbroken, missing, noise, sizes)
+        return cls(means, everything, unbroken, missing, noise, sizes, surprised)
 
     def intervals(self, delta: float) -> Range | None:
         noise, sizes = self.noise, self.pool_sizes
@@ -60,17 +67,6 @@ class Estimates:
         if sizes is None or noise.values is None:
             return found
         return clipped(found, certain_means(self.everything, noise.values, sizes))
-
-
-def as_measured(account: Account, numbers: Vector) -> Vector:
-    """A number for each arm, back in the user's units."""
-    amounts = account.sets.amounts
-    return account.settings.sign * numbers - (0.0 if amounts is None else amounts) + 0.0
-
-
-def range_as_measured(account: Account, bounds: Range) -> tuple[Vector, Vector]:
-    low, high = as_measured(account, bounds.low), as_measured(account, bounds.high)
-    return (low, high) if account.settings.sign > 0 else (high, low)
 
 
 def _selected(unbroken: Tally, everything: Tally) -> Mask:
@@ -135,13 +131,3 @@ def _filled_in(means: Vector, measured: Mask, bounds: Range | None) -> Vector:
         return np.zeros(len(means)) if bounds is None else (bounds.low + bounds.high) / 2
     average = means[measured].mean()
     return np.where(measured, means, average if bounds is None else np.clip(average, bounds.low, bounds.high))
-
-
-def _noise(algorithm: Algorithm, unread: Values) -> ArmNoise | None:
-    noise, working = algorithm.task.noise, algorithm.working_range()
-    if noise is None or working is None:
-        return noise
-    working = Range(working.low.copy(), working.high.copy())
-    np.minimum.at(working.low, unread.arms, unread.values)
-    np.maximum.at(working.high, unread.arms, unread.values)
-    return replace(noise, values=working)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,11 +13,13 @@ import numpy as np
 from cpe_opt.algorithms.base import Algorithm
 from cpe_opt.evidence.tally import Tally
 from cpe_opt.noise import ArmNoise
-from cpe_opt.study.answer import Answer, copy_of
-from cpe_opt.study.estimates import Estimates
+from cpe_opt.study.problem import STRIDE
+from cpe_opt.study.results.answer import Answer, copy_of
+from cpe_opt.study.results.estimates import Estimates
+from cpe_opt.study.rounds import Rounds, Values, max_loss_of
 from cpe_opt.study.settings import real_number
-from cpe_opt.study.snapshot import Snapshot, Values
-from cpe_solvers.arrays import OPEN, Integers, Vector
+from cpe_opt.study.state import State
+from cpe_solvers.arrays import OPEN, Integers, Vector, joined_ranges
 from cpe_solvers.errors import Error
 from cpe_solvers.registry import resolve_solver
 
@@ -29,7 +32,6 @@ _VALUES_PER_PLAY = 3_000_000  # beyond that, the rest is worked out from the bou
 _PRICE_OF_PEEKING = 1.0  # about the standard errors that a bound for all times adds to one for a single time
 _RUNGS = 6
 _FEW = 10  # the values from which an arm's own noise, or its replicates, can be told
-_STRIDE = 2**40  # arm * _STRIDE + position sorts by arm, then position
 
 _Draw: TypeAlias = Callable[[Integers, Integers], Vector]  # makes up a value for each arm and position
 
@@ -42,38 +44,34 @@ class _World(NamedTuple):
     draw: _Draw
 
 
-def plan(
-    snapshot: Snapshot, tolerances: float | Iterable[float] | None, seconds: float = SECONDS
-) -> pd.DataFrame:
+def plan(state: State, tolerances: float | Iterable[float] | None, seconds: float) -> pd.DataFrame:
     """A play that outlasts its share of `seconds` is cut short, and the rest worked out from its bound."""
     import pandas as pd
 
-    task, seconds = snapshot.algorithm.task, real_number(seconds, "seconds", least=0)
+    rounds, task, seconds = state.rounds, state.rounds.task, real_number(seconds, "seconds", least=0)
     if task.delta is None or task.noise is None:
         raise Error("a plan is about certificates, so it needs a study with delta")
-    if snapshot.halted and not snapshot.account.checks:
-        raise Error(
-            f"the study is halted, so no number of samples would certify it: {snapshot.account.message}"
-        )
-    estimates = Estimates.of(snapshot)
+    if state.in_doubt and not rounds.checks_awaited:
+        raise Error(f"the study is halted, so no number of samples would certify it: {state.message()}")
+    estimates = Estimates.of(rounds)
     spreads = _spreads(estimates.everything, task.noise)
     if tolerances is None:
-        loss = Answer.of(snapshot).max_loss or 0.0
+        loss = Answer.of(state, nullcontext()).max_loss or 0.0
         tolerances = [task.tolerance, *_ladder(loss if math.isfinite(loss) else 2 * float(spreads.mean()))]
     given = tolerances if np.iterable(tolerances) and not isinstance(tolerances, str) else [tolerances]
     wanted = np.unique([real_number(each, "a tolerance", least=0) for each in given])[::-1]
     if not wanted.size:
         raise Error("give at least one tolerance, or None for a choice of them")
 
-    streams = _Streams(snapshot.values_from(snapshot.read), len(spreads))
-    guess_world = _fit(snapshot, estimates, spreads, task.noise)
+    streams = _Streams(rounds.values_from(rounds.read), len(spreads))
+    guess_world = _fit(rounds, estimates, spreads, task.noise)
     began, plays = time.monotonic(), list[Vector]()
     for play in range(_PLAYS):
         late = bool(plays) and time.monotonic() > began + seconds
-        if late and (play >= _LEAST_PLAYS or not math.isfinite(_loss(snapshot.algorithm))):
+        if late and (play >= _LEAST_PLAYS or not math.isfinite(max_loss_of(rounds.algorithm))):
             break
         world = guess_world(np.random.default_rng([task.seed, play]))
-        plays.append(_play(snapshot, streams, world, wanted, 0.0 if late else seconds))
+        plays.append(_play(rounds, streams, world, wanted, 0.0 if late else seconds))
     low, middle, high = np.quantile(plays, [0.1, 0.5, 0.9], axis=0, method="nearest")
     columns = {"more_samples": middle[0], "low": low[0], "high": high[0], "more_cost": middle[1]}
     items = {"more_items": middle[2], "items_low": low[2], "items_high": high[2]}
@@ -95,21 +93,21 @@ class _Streams:
     def __init__(self, cells: Values, arm_count: int) -> None:
         self.counts = np.bincount(cells.arms, minlength=arm_count)
         # A last key beyond all others, so that every search lands on one.
-        self._keys = np.append(cells.arms * _STRIDE + cells.positions, np.iinfo(np.int64).max)
+        self._keys = np.append(cells.arms * STRIDE + cells.positions, np.iinfo(np.int64).max)
         self._values = np.append(cells.values, np.nan)
 
     def read(self, arms: Integers, positions: Integers, otherwise: _Draw) -> tuple[Vector, Integers]:
         """The values, and the arm of each one that had to be made up."""
-        places = self._keys.searchsorted(keys := arms * _STRIDE + positions)
+        places = self._keys.searchsorted(keys := arms * STRIDE + positions)
         values, new = self._values[places], self._keys[places] != keys
         if new.any():
             values[new] = otherwise(arms[new], positions[new])
         return values, arms[new]
 
 
-def _play(snapshot: Snapshot, unread: _Streams, world: _World, tolerances: Vector, seconds: float) -> Vector:
+def _play(rounds: Rounds, unread: _Streams, world: _World, tolerances: Vector, seconds: float) -> Vector:
     """A column for each of the descending tolerances: more samples, their cost, and the most for one arm."""
-    algorithm, read = _understudy(snapshot.algorithm), snapshot.read.copy()
+    algorithm, read = _understudy(rounds.algorithm), rounds.read.copy()
     task = algorithm.task
     own, least, read_then = task.tolerance, np.inf, read
     price = np.ones(len(read)) if task.price is None else task.price
@@ -120,7 +118,7 @@ def _play(snapshot: Snapshot, unread: _Streams, world: _World, tolerances: Vecto
 
     began, needed = time.monotonic(), np.full((len(tolerances), 3), np.inf)
     while True:
-        loss = _loss(algorithm)
+        loss = max_loss_of(algorithm)
         needed[(loss <= tolerances) & np.isinf(needed[:, 0])] = effort(made_up)
         if loss < least:  # it rises again while `Empirical` values are read anew
             least, read_then = loss, read.copy()
@@ -132,9 +130,8 @@ def _play(snapshot: Snapshot, unread: _Streams, world: _World, tolerances: Vecto
         task.tolerance = own if own < loss else float(tolerances[-1])
         if (algorithm.finding and algorithm.finding.halt) or (step := algorithm.plan()) is None:
             return needed.T
-        arms = step.arms.repeat(step.counts)
-        positions = read[arms] + np.arange(len(arms)) - arms.searchsorted(arms)
-        values, new = unread.read(arms, positions, world.draw)
+        positions = joined_ranges(read[step.arms], step.counts)
+        values, new = unread.read(step.arms.repeat(step.counts), positions, world.draw)
         made_up += np.bincount(new, minlength=len(read))
         read[step.arms] += step.counts
         algorithm.absorb(step, values)
@@ -170,11 +167,6 @@ def _extrapolated(
     return totals
 
 
-def _loss(algorithm: Algorithm) -> float:
-    finding = algorithm.finding
-    return np.inf if finding is None or finding.max_loss is None else finding.max_loss
-
-
 def _understudy(algorithm: Algorithm) -> Algorithm:
     """A copy with the default solver, and no limit but the end of a pool."""
     algorithm = copy_of(algorithm)
@@ -201,19 +193,19 @@ def _spreads(tally: Tally, noise: ArmNoise) -> Vector:
 
 
 def _fit(
-    snapshot: Snapshot, estimates: Estimates, spreads: Vector, noise: ArmNoise
+    rounds: Rounds, estimates: Estimates, spreads: Vector, noise: ArmNoise
 ) -> Callable[[np.random.Generator], _World]:
     """A source of worlds: replicates drawn again if there are enough, or else independent arms."""
     counts = estimates.everything.counts
-    paired = snapshot.algorithm.task.paired and counts.min() > 0 and counts.max() >= _FEW
+    paired = rounds.algorithm.task.paired and counts.min() > 0 and counts.max() >= _FEW
     if not (paired or noise.empirical):
         return lambda rng: _independent(estimates.everything, spreads, noise, None, rng)
-    cells = snapshot.values_from(np.zeros_like(snapshot.read))
+    cells = rounds.values_from(np.zeros_like(rounds.read))
     cells = cells.where(~np.isnan(cells.values))
     if paired:
         alike = noise.values is None or not (np.ptp(noise.values.low) or np.ptp(noise.values.high))
         return _Replicates(
-            cells, estimates.means, np.flatnonzero((snapshot.algorithm.fixed == OPEN) & alike)
+            cells, estimates.means, np.flatnonzero((rounds.algorithm.fixed == OPEN) & alike)
         ).world
     return lambda rng: _independent(estimates.everything, spreads, noise, cells, rng)
 

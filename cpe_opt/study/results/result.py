@@ -1,10 +1,11 @@
-"""What a study knows at one moment."""
+"""What a study shows its users: a result, and its values as a table."""
 
 from __future__ import annotations
 
 import html
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -14,11 +15,11 @@ import numpy as np
 
 from cpe_opt.noise import Range
 from cpe_opt.queries import RecordedQuery
-from cpe_opt.study import wording
-from cpe_opt.study.answer import Answer, Status
-from cpe_opt.study.estimates import as_measured, range_as_measured
-from cpe_opt.study.snapshot import Account, Snapshot
-from cpe_solvers.arrays import OPEN
+from cpe_opt.study.ledger import VALUE
+from cpe_opt.study.results import wording
+from cpe_opt.study.results.answer import Account, Answer, Status, account_of, as_measured, range_as_measured
+from cpe_opt.study.state import State
+from cpe_solvers.arrays import OPEN, joined_ranges
 from cpe_solvers.errors import Error
 
 if TYPE_CHECKING:
@@ -213,10 +214,16 @@ class Result(Account):
         return float(row["more_items"]), float(row["items_low"]), float(row["items_high"])
 
 
-def summarise(snapshot: Snapshot, study: Study) -> Result:
-    answer, arms = Answer.of(snapshot), snapshot.account.sets.arms
+class RunError(Error):
+    """A run could not go on, as when `measure` returned a value that must be refused."""
+
+    result: Result  # with everything that was measured until then
+
+
+def summarise(state: State, lock: AbstractContextManager[Any], study: Study) -> Result:
+    answer, arms = Answer.of(state, lock), state.problem.arms
     return Result(
-        **vars(snapshot.account),
+        **vars(account_of(state)),
         best=tuple(compress(arms, answer.chosen.tolist())),
         max_loss=None if answer.max_loss is None else max(0.0, float(answer.max_loss)),
         undecided=tuple(compress(arms, (answer.face == OPEN).tolist())),
@@ -224,6 +231,44 @@ def summarise(snapshot: Snapshot, study: Study) -> Result:
         study=study,
         _answer=answer,
     )
+
+
+def observations(state: State) -> pd.DataFrame:
+    import pandas as pd
+
+    problem, ledger, history = state.problem, state.ledger, state.problem.history
+    told, spans = ledger.with_values()
+    arms, positions, counts = spans.T
+    # A retry has a later id than the trials that follow it in its arm's stream.
+    places = told.copy()
+    places[np.lexsort((positions, arms))] = told[np.argsort(arms, kind="stable")]
+    order = np.argsort(places)
+    told, arms, positions, counts = told[order], arms[order], positions[order], counts[order]
+    early = positions >= np.array(ledger.filled)[arms]
+    values = np.frombuffer(b"".join(map(ledger.values, told.tolist())), VALUE)
+
+    ids = np.append(np.full(len(history.values), -1), told.repeat(counts))
+    owners = np.append(history.arms, arms.repeat(counts))
+    places = np.append(
+        history.positions, history.position_of(arms.repeat(counts), joined_ranges(positions, counts))
+    )
+    columns: dict[str, Any] = {
+        "id": pd.arrays.IntegerArray(ids, mask=ids < 0),
+        "arm": pd.Series(np.fromiter(problem.arms, object, len(problem.arms))[owners], dtype=object),
+    }
+    if problem.pools is not None:
+        by_arm = np.argsort(owners, kind="stable")
+        stretches = np.split(places[by_arm], np.bincount(owners).cumsum()[:-1])
+        items = [item for arm, stretch in enumerate(stretches) for item in problem.pools.at(arm, stretch)]
+        columns["item"] = pd.Series(items, by_arm, dtype=object).sort_index()
+    elif state.settings.paired:
+        columns["replicate"] = places
+    columns["value"] = np.append(history.values, values)
+    columns["failed"] = np.isin(ids, list(state.failures.substituted))
+    columns["early"] = np.append(np.zeros(len(history.values), bool), early.repeat(counts))
+    if state.recording is not None:
+        columns["replayed"] = True
+    return pd.DataFrame(columns)
 
 
 def _html_table(rows: pd.DataFrame, heading: str, method: str) -> str:
