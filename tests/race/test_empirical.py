@@ -72,3 +72,16 @@ def test_a_short_log_dismisses_no_arm(logged, paired):
     *_, (_, _, last) = rounds(race, lambda *cells: table[cells], np.inf)
     assert last.max_loss == 0
     assert race.tally.counts.min() >= 20
+
+
+@pytest.mark.parametrize(("one_in", "least", "most"), [(2, 200, 200), (40, 400, 600), (190, 1000, 1000)])
+def test_rarer_values_ask_for_up_to_five_times_as_many(one_in, least, most, paired):
+    table = 1.0 * (np.arange(1500) % one_in == 0) + np.array([[0.0], [1000.0]])
+    race, found = findings(cpe.TopK(range(2), 1), table, cpe.Empirical(), paired)
+    assert found[-1].max_loss <= 0.1
+    assert least <= race.tally.counts[1] <= most
+
+
+def test_a_missing_value_asks_for_a_range(paired):
+    with pytest.raises(cpe.Error, match="Bounded"):
+        findings(cpe.TopK(range(2), 1), np.full((2, 300), np.nan), cpe.Empirical(), paired)

@@ -81,13 +81,9 @@ class Round(NamedTuple):
     tolerance: float
 
     def notes(self) -> dict[str, Any]:
-        arrays = {
-            "face": self.face,
-            "arms": self.measured,
-            "leader": self.leader,
-            "opponents": self.opponents,
-        }
-        return arrays | {"terms": np.array([self.end, self.is_last, self.tolerance])}
+        face, arms, leader, opponents, *terms = self
+        masks = {"arms": arms, "leader": leader, "opponents": opponents}
+        return {"face": face, **masks, "terms": np.array(terms)}
 
     @classmethod
     def of(cls, notes: Notes) -> Round:
@@ -97,7 +93,9 @@ class Round(NamedTuple):
 
 
 class PairedRace(Referee):
-    """With `Empirical` noise, `working_range` gives the two ends for a round on the given arms."""
+    """With `Empirical` noise, `streams` are the values that are kept already, and `working_range` gives the
+    two ends for a round on the given arms.
+    """
 
     def __init__(
         self,
@@ -191,8 +189,9 @@ class PairedRace(Referee):
             self._pruning.absorb(notes, leader, face, self._pruning_noise(ends, arms), replicates)
 
     def judge(self) -> Finding:
-        face = self._last.face if self._last else self.fixed
-        if not (last := self._last) or self._exact()[face == OPEN].all():
+        last = self._last
+        face = last.face if last else self.fixed
+        if not last or self._exact()[face == OPEN].all():
             return self._exact_finding(self._means(), face)
         finding = Finding(last.leader, face, np.inf)
         if self._swaps:
