@@ -10,17 +10,16 @@ from typing import Any, Self
 import numpy as np
 
 from cpe_opt.noise import PerArm, in_arm_order, is_labelled
-from cpe_opt.sets.labels import read_amounts
+from cpe_opt.sets.labels import read_amounts, read_decimal
 from cpe_opt.sets.search import counts
-from cpe_opt.sets.search.decimals import forgiving, read_decimal
-from cpe_opt.sets.search.engine import Engine
+from cpe_opt.sets.search.constraints import forgiving
 from cpe_opt.sets.search.faces import level, levelled, per_face
 from cpe_opt.sets.search.knapsack import Knapsack
 from cpe_opt.sets.search.lagrangian import Priced
 from cpe_opt.sets.search.program import Program
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
-from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.linear import LinearDescription, Rows, stack_rows, widened
 
 # Faces with at most this many sets are counted exactly. The work grows with its square.
@@ -38,7 +37,7 @@ class Recipe:
     keywords: Mapping[str, Any]
 
 
-class DecisionSet(Engine):
+class DecisionSet(Family):
     """The feasible sets of arms. A subclass needs `arms` and `maximize`."""
 
     _plus_amounts: Vector | None = None
@@ -169,7 +168,7 @@ class DecisionSet(Engine):
 class SearchedSet(DecisionSet):
     """A family whose answers come from an engine."""
 
-    _engine: Engine
+    _engine: Family
     # With known terms, the goal that they serve. The engine maximises them, or their negatives.
     _goal: str | None = None
 
@@ -208,7 +207,7 @@ class SearchedSet(DecisionSet):
     def thorough(self) -> Self:
         return self._with_engine(self._engine.thorough())
 
-    def _with_engine(self, engine: Engine) -> Self:
+    def _with_engine(self, engine: Family) -> Self:
         view = copy.copy(self)
         view._engine = engine
         return view

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +15,7 @@ from cpe_solvers.arrays import Vector
 from cpe_solvers.errors import Error
 
 MAX_ARMS, MAX_ITEMS = 1_000_000, 2_000_000
+LARGEST = 1e100
 _NUMPY_LABELS = np.number, np.str_
 
 
@@ -101,3 +103,12 @@ def _sort_key(label: Any) -> tuple[int, Any]:
     if isinstance(label, frozenset):
         return 3, sorted(map(_sort_key, label))
     return 4, repr(label)
+
+
+def read_decimal(value: Any, name: str) -> float:
+    if isinstance(value, int) and abs(value) > LARGEST:  # it may be past the range of floats
+        raise Error(f"{name} must be within ±{LARGEST:g}")
+    if not isinstance(value, Real | Decimal | np.bool_) or not abs(float(value)) <= LARGEST:
+        raise Error(f"{name} must be a finite number, not {value!r}")
+    # A float32 holds 0.1 to seven digits only; its text says what was meant.
+    return float(str(value) if isinstance(value, np.floating) else value)

@@ -15,12 +15,12 @@ from cpe_opt.sets.base import DecisionSet
 from cpe_opt.sets.labels import check_size, read_arms
 from cpe_opt.sets.recognition import Grouping, all_arms, exclusive_groups
 from cpe_opt.sets.search import counts
-from cpe_opt.sets.search.branching import Box, Relaxed, Search
+from cpe_opt.sets.search.branching import Pool, Relaxed, Search
 from cpe_opt.sets.search.faces import SetTable, level, levelled, per_face
-from cpe_opt.sets.search.pool import Pool
 from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.linear import Box
 from cpe_solvers.rounding import relative_error
 from cpe_solvers.stopping import checkpoint
 
@@ -97,7 +97,7 @@ class OracleSet(DecisionSet):
     def quick(self) -> Self:
         # Without what earlier runs have found out, so that this one does not depend on them.
         view = copy.copy(self)
-        for name in [name for name in vars(view) if name.startswith(("_recent_", "_lister"))]:
+        for name in [name for name in vars(view) if name.startswith(("_recent_", "_listed"))]:
             delattr(view, name)
         view._pool = Pool(len(self.arms), len(self.arms))
         return view

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import islice
 
 import numpy as np
 
@@ -153,12 +153,9 @@ class Reordered(DecisionSet):
 def groups_in(rows: Rows, arm_count: int) -> list[Group]:
     """From the rows that give some arms one common coefficient. Rows on the same arms are merged."""
     groups: dict[bytes, Group] = {}
-    for (start, end), low, high in zip(
-        pairwise(rows.matrix.indptr.tolist()), rows.low, rows.high, strict=True
-    ):
-        arms, values = rows.matrix.indices[start:end].astype(np.int64), rows.matrix.data[start:end]
-        if len(arms) and arms.max() < arm_count and (values == values[0]).all():
-            low, high = np.sort(np.array([low, high]) / values[0])
+    for columns, values, *sides in rows.each():
+        if columns and max(columns) < arm_count and len(set(values)) == 1:
+            arms, (low, high) = np.array(columns), sorted(side / values[0] for side in sides)
             known = groups.get(arms.tobytes(), Group(arms, 0, len(arms)))
             least, most = max(known.least, np.ceil(low - 1e-9)), min(known.most, np.floor(high + 1e-9))
             groups[arms.tobytes()] = Group(arms, int(least), int(most))
@@ -213,10 +210,10 @@ def recognise(envelope: DecisionSet, rows: Rows, forgiven: Rows) -> DecisionSet 
 
 def _sides_missed(envelope: DecisionSet, rows: Rows, forgiven: Rows) -> Iterator[tuple[Vector, float]]:
     everything = whole_face(len(envelope.arms))
-    for row, (start, end) in enumerate(pairwise(rows.matrix.indptr.tolist())):
+    for row, (arms, values, _, _) in enumerate(rows.each()):
         for sign, side, allowed in (1, rows.high, forgiven.high), (-1, rows.low, forgiven.low):
             costs = np.zeros(len(everything))
-            costs[rows.matrix.indices[start:end]] = sign * rows.matrix.data[start:end]
+            costs[arms] = sign * np.array(values)
             if costs.clip(min=0).sum() > sign * allowed[row]:
                 dearest = envelope.maximize(costs, everything)
                 if dearest is not None and costs @ dearest > sign * allowed[row]:

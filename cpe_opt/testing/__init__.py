@@ -249,13 +249,10 @@ def _solve(
 ) -> Vector | None:
     from scipy.optimize import Bounds, LinearConstraint, milp
 
-    low, high = description.low.astype(np.float64), description.high.astype(np.float64)
-    arms = np.flatnonzero(fixed != OPEN)
-    low[arms], high[arms] = np.maximum(low[arms], fixed[arms]), np.minimum(high[arms], fixed[arms])
-    if (low > high).any():
+    box = description.box.on(fixed)
+    if ((box.low < description.low) | (box.high > description.high)).any():
         return None
     constraints = [LinearConstraint(block.matrix, block.low, block.high) for block in rows]
-    result = milp(
-        -objective, integrality=whole.astype(np.int64), bounds=Bounds(low, high), constraints=constraints
-    )
+    bounds = Bounds(box.low, box.high)
+    result = milp(-objective, integrality=whole.astype(np.int64), bounds=bounds, constraints=constraints)
     return result.x if result.success else None

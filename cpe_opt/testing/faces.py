@@ -9,7 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpe_opt.sets.base import DecisionSet
-from cpe_solvers.arrays import IN, OPEN, OUT, Face, Mask, Vector, on_face, whole_face
+from cpe_solvers.arrays import (
+    IN,
+    OPEN,
+    OUT,
+    Face,
+    Mask,
+    Vector,
+    face_around,
+    flipping,
+    on_face,
+    other_faces,
+    whole_face,
+)
 from cpe_solvers.errors import Error
 
 _ENUMERATION_CALLS = 1000
@@ -90,9 +102,7 @@ def small_faces(family: DecisionSet, count: int, rng: np.random.Generator) -> It
         if len(whole) > _MOST_OPEN_ARMS:
             fixed = centre.astype(np.int8)
             for arm in rng.choice(len(whole), 12):
-                forced = whole.copy()
-                forced[arm] = not centre[arm]
-                if (rival := _maximize(family, weights, forced)) is not None:
+                if (rival := _maximize(family, weights, flipping(whole, centre, arm))) is not None:
                     fixed[rival != centre] = OPEN
                 if (fixed == OPEN).sum() > _MOST_OPEN_ARMS:
                     break
@@ -102,7 +112,7 @@ def small_faces(family: DecisionSet, count: int, rng: np.random.Generator) -> It
 
 
 def _random_face(centre: Mask, share: float, rng: np.random.Generator) -> Face:
-    return np.where(rng.random(len(centre)) < share**2, centre, OPEN).astype(np.int8)
+    return face_around(centre, rng.random(len(centre)) >= share**2)
 
 
 def _maximize(family: DecisionSet, weights: Vector, fixed: Face) -> Mask | None:
@@ -122,14 +132,11 @@ def _enumerate(family: DecisionSet, fixed: Face) -> Mask | None:
     for _ in range(_ENUMERATION_CALLS):
         if not pending:
             return np.array(found, dtype=bool).reshape(-1, len(fixed))
-        face = pending.pop().copy()
+        face = pending.pop()
         if (chosen := _maximize(family, zeros, face)) is None:
             continue
         found.append(chosen)
-        for arm in np.flatnonzero(face == OPEN):
-            face[arm] = not chosen[arm]
-            pending.append(face.copy())
-            face[arm] = chosen[arm]
+        pending += other_faces(face, chosen, np.flatnonzero(face == OPEN).tolist())
         if len(pending) > _ENUMERATION_CALLS:
             break
     return None

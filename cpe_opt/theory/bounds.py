@@ -14,7 +14,7 @@ import numpy as np
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.theory.gaps import Instance
 from cpe_opt.theory.spheres import Listing, check_delta
-from cpe_solvers.arrays import Face, Integers, Mask, Vector, lead, whole_face
+from cpe_solvers.arrays import Face, Integers, Mask, Vector, lead, other_faces, whole_face
 from cpe_solvers.oracle import best_set
 
 PRECISION = 1e-3
@@ -126,10 +126,8 @@ def best_allocation(instance: Instance, work: int = 200_000) -> Allocation:
 
 def _parts(instance: Instance) -> Iterator[tuple[Face, Mask]]:
     """Faces that hold each other set once, by the first arm on which it differs, and the best set of each."""
-    agreeing = whole_face(len(instance.best))
-    for arm in np.argsort(-instance.plain_gaps):
-        face = agreeing.copy()
-        face[arm], agreeing[arm] = not instance.best[arm], instance.best[arm]
+    arms = np.argsort(-instance.plain_gaps).tolist()
+    for face in other_faces(whole_face(len(arms)), instance.best, arms):
         if (found := instance.oracle.search(instance.gains, face)) is not None:
             yield face, found.chosen
 

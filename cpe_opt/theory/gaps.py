@@ -11,7 +11,7 @@ import numpy as np
 from cpe_opt.noise import PerArm, per_arm
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.theory.spheres import Geometry, Listing, geometry
-from cpe_solvers.arrays import Face, Mask, Vector, lead, whole_face
+from cpe_solvers.arrays import Face, Mask, Vector, flipping, lead, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.oracle import Oracle, challengers
 from cpe_solvers.rounding import rounding_allowance
@@ -100,9 +100,7 @@ def least_ratio(oracle: Oracle, means: Vector, chosen: Mask, fixed: Face) -> tup
 
 def normalised_gap(oracle: Oracle, means: Vector, best: Mask, arm: int) -> tuple[float, Mask]:
     """Δ_a and a set that attains it. Infinite if no set differs from `best` on the arm."""
-    face = whole_face(len(means))
-    face[arm] = not best[arm]
-    return least_ratio(oracle, means, best, face)
+    return least_ratio(oracle, means, best, flipping(whole_face(len(means)), best, arm))
 
 
 def widest_gap(oracle: Oracle, means: Vector, best: Mask, among: Mask) -> int:

@@ -1,5 +1,6 @@
-"""Names for the arrays that pass between layers. Unless stated, each has one entry per arm."""
+"""The arrays that pass between layers: weights, sets and faces. Each has one entry per arm, unless stated."""
 
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -22,6 +23,25 @@ def whole_face(arm_count: int) -> Face:
 def face_around(chosen: Mask, is_open: Mask) -> Face:
     """The face that leaves these arms open, and fixes all others as `chosen` has them."""
     return chosen.astype(np.int8) | -is_open.astype(np.int8)  # OPEN has every bit set
+
+
+def flipping(fixed: Face, chosen: Mask, arm: int) -> Face:
+    """The part of the face whose sets differ from `chosen` on this arm."""
+    face = fixed.copy()
+    face[arm] = not chosen[arm]
+    return face
+
+
+def other_faces(fixed: Face, chosen: Mask, arms: Iterable[int]) -> Iterator[Face]:
+    """For each of the arms, the part of the face whose sets first differ from `chosen` on that one."""
+    agreeing = fixed.copy()
+    for arm in arms:
+        yield flipping(agreeing, chosen, arm)
+        agreeing[arm] = chosen[arm]
+
+
+def lies_within(fixed: Face, wider: Face) -> bool:
+    return bool(((wider == OPEN) | (wider == fixed)).all())
 
 
 def on_face(sets: Mask, fixed: Face) -> Mask:

@@ -7,11 +7,11 @@ from math import inf
 
 import numpy as np
 
-from cpe_solvers.arrays import OPEN, whole_face
+from cpe_solvers.arrays import face_around, whole_face
 from cpe_solvers.errors import Error, require_amount
 from cpe_solvers.family import Family
 from cpe_solvers.feasibility import Feasibility, FeasibilitySolver, RegionFeasibility
-from cpe_solvers.oracle import Oracle
+from cpe_solvers.oracle import Oracle, challengers
 from cpe_solvers.solver import Decision, Query, Solver
 from cpe_solvers.version_space import VersionSpace
 
@@ -29,48 +29,6 @@ class Screen(Solver):
         problem = RegionFeasibility(oracle, query)
         problem.rule_out(problem.screened(*problem.first_cuts))
         return problem.decision()
-
-
-class Auto(Solver):
-    """On a region, the matroid rule where it applies, or the screen and then enumeration of what is left."""
-
-    def decide(self, oracle: Oracle, query: Query) -> Decision:
-        problem = RegionFeasibility(oracle, query)
-        if oracle.family.is_matroid:
-            _matroid_rule(problem)
-            return problem.decision()
-        problem.rule_out(problem.screened(*problem.first_cuts))
-        if problem.pending.any():
-            # The version space lies on this smaller face, and so does the strongest rival of every set.
-            face = np.where(problem.pending, OPEN, problem.leader).astype(np.int8)
-            sets = oracle.family.list_sets(face, _listing_limit(problem, query.worth))
-            if sets is not None:
-                problem.decide_listed(sets)
-        return problem.decision()
-
-
-def _matroid_rule(problem: RegionFeasibility) -> None:
-    """The exact test in two oracle calls.
-
-    A set is in the version space exactly if it is within the slack of the best for some means in the box. In
-    a matroid, the cost of forcing an arm in falls with its own weight and rises with every other, so it is
-    least with that arm at its highest and the others at their lowest. Forcing an arm out mirrors this.
-    """
-    centre, radius = problem.region.centre, problem.region.radius
-    low, high = problem.margins(centre - radius), problem.margins(centre + radius)
-    reach = 2 * radius - problem.floor
-    can_enter = low.chosen | (low.loss <= reach)
-    can_leave = ~high.chosen | (high.loss <= reach)
-    problem.confirm(np.where(problem.leader, can_leave, can_enter))
-    problem.rule_out(problem.open)
-
-
-def _listing_limit(problem: RegionFeasibility, worth: float) -> int:
-    wanted = max(_SETS_PER_SAMPLE * worth * np.count_nonzero(problem.pending), _FEWEST_SETS)
-    by_oracle = type(problem.oracle.family).list_sets is Family.list_sets
-    return int(
-        min(wanted, _MOST_SETS_BY_ORACLE if by_oracle else _MOST_SETS, _MOST_CELLS / len(problem.fixed))
-    )
 
 
 class Enumerate(FeasibilitySolver):
@@ -94,3 +52,45 @@ class Enumerate(FeasibilitySolver):
         sets = problem.oracle.family.list_sets(problem.fixed, self.limit)
         if sets is not None:
             problem.decide_listed(sets)
+
+
+class Auto(Solver):
+    """On a region, the matroid rule where it applies, or the screen and then enumeration of what is left."""
+
+    def decide(self, oracle: Oracle, query: Query) -> Decision:
+        problem = RegionFeasibility(oracle, query)
+        if oracle.family.is_matroid:
+            _matroid_rule(problem)
+            return problem.decision()
+        problem.rule_out(problem.screened(*problem.first_cuts))
+        if problem.pending.any():
+            # The version space lies on this smaller face, and so does the strongest rival of every set.
+            face = face_around(problem.leader, problem.pending)
+            sets = oracle.family.list_sets(face, _listing_limit(problem, query.worth))
+            if sets is not None:
+                problem.decide_listed(sets)
+        return problem.decision()
+
+
+def _matroid_rule(problem: RegionFeasibility) -> None:
+    """The exact test in two oracle calls.
+
+    A set is in the version space exactly if it is within the slack of the best for some means in the box. In
+    a matroid, the cost of forcing an arm in falls with its own weight and rises with every other, so it is
+    least with that arm at its highest and the others at their lowest. Forcing an arm out mirrors this.
+    """
+    centre, radius = problem.region.centre, problem.region.radius
+    low, high = (challengers(problem.oracle, centre + side * radius, problem.fixed) for side in (-1, 1))
+    reach = 2 * radius - problem.floor
+    can_enter = low.chosen | (low.loss <= reach)
+    can_leave = ~high.chosen | (high.loss <= reach)
+    problem.confirm(np.where(problem.leader, can_leave, can_enter))
+    problem.rule_out(problem.open)
+
+
+def _listing_limit(problem: RegionFeasibility, worth: float) -> int:
+    wanted = max(_SETS_PER_SAMPLE * worth * np.count_nonzero(problem.pending), _FEWEST_SETS)
+    by_oracle = type(problem.oracle.family).list_sets is Family.list_sets
+    return int(
+        min(wanted, _MOST_SETS_BY_ORACLE if by_oracle else _MOST_SETS, _MOST_CELLS / len(problem.fixed))
+    )

@@ -10,7 +10,7 @@ from traceback import format_exc
 
 import numpy as np
 
-from cpe_solvers.arrays import IN, OUT, Mask, Vector
+from cpe_solvers.arrays import Mask, Vector
 from cpe_solvers.backends import Backend, Model, Solution, Status
 from cpe_solvers.errors import Error, require_amount
 from cpe_solvers.family import Family
@@ -62,18 +62,16 @@ class CuttingModel(ABC):
         self.problem = problem
         self.description = description = describe(problem.oracle)
         self.arms = slice(len(problem.fixed))
+        box = description.box.on(problem.fixed)
         self.model = Model(
-            objective=np.append(np.zeros(len(description.low)), 1.0),
+            objective=np.append(np.zeros(len(box.low)), 1.0),
             blocks=[],
-            low=np.append(description.low, 0.0),
-            high=np.append(description.high, 1.0),
+            low=np.append(box.low, 0.0),
+            high=np.append(box.high, 1.0),
             whole=np.append(description.whole, True) & whole,
         )
-        self.model.low[self.arms][problem.fixed == IN] = 1
-        self.model.high[self.arms][problem.fixed == OUT] = 0
-        has_known = problem.oracle.family.has_known and description.known is not None
         self.known = np.zeros(len(self.model.low))
-        if has_known:
+        if problem.oracle.family.has_known:
             self.known[:-1] = description.known
         self.solves_left = solves
         self.backend = backend.session()
@@ -126,11 +124,8 @@ class CuttingModel(ABC):
             solution, self.solves_left = Solution(Status.FAILED), 0
         stats.solver_calls += 1
         stats.solver_seconds += perf_counter() - began
-        return (
-            solution
-            if solution.point is None or np.isfinite(solution.point).all()
-            else Solution(Status.FAILED)
-        )
+        is_sound = solution.point is None or np.isfinite(solution.point).all()
+        return solution if is_sound else Solution(Status.FAILED)
 
     def _add_cuts(self, cuts: list[Constraint]) -> None:
         problem, weights = self.problem, np.array([cut.weights for cut in cuts])

@@ -6,17 +6,26 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeAlias
+from typing import Self
 
 import numpy as np
 
-from cpe_solvers.arrays import IN, OPEN, OUT, Face, Integers, Mask, Vector, lead, on_face
+from cpe_solvers.arrays import (
+    IN,
+    OPEN,
+    OUT,
+    Face,
+    Integers,
+    Mask,
+    Vector,
+    flipping,
+    lead,
+    lies_within,
+    on_face,
+    other_faces,
+)
 from cpe_solvers.linear import LinearDescription
 from cpe_solvers.stopping import checkpoint
-
-# For weights and a face: a set, and the most by which another beats it. None if the face has no set.
-Search: TypeAlias = Callable[[Vector, Face], tuple[Mask, float] | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +66,8 @@ class Family(ABC):
     # Each set has a known term, which `search`, `margins` and `refute` add to its total.
     has_known: bool = False
     _searches: int = 0
+    # The sets that `list_sets` found last time, and a face of which they are all the sets, if there is one.
+    _listed: tuple[Mask, Face | None] | None = None
 
     @abstractmethod
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
@@ -78,14 +89,9 @@ class Family(ABC):
         differing: dict[int, Integers] = {}
         for arm in np.flatnonzero(fixed == OPEN).tolist():
             checkpoint()
-            flipped = fixed.copy()
-            flipped[arm] = not best.chosen[arm]
-            if (rival := self.search(weights, flipped)) is not None:
-                drop = (
-                    lead(weights, best.chosen, rival.chosen)
-                    + self.known(best.chosen)
-                    - self.known(rival.chosen)
-                )
+            if (rival := self.search(weights, flipping(fixed, best.chosen, arm))) is not None:
+                drop = lead(weights, best.chosen, rival.chosen) + self.known(best.chosen)
+                drop -= self.known(rival.chosen)
                 loss[arm] = max(drop - rival.excess, -best.excess)
                 differing[arm] = np.flatnonzero(rival.chosen != best.chosen)
 
@@ -104,11 +110,19 @@ class Family(ABC):
 
         Totals are over the open arms, plus the known term. If both are too hard, the excess says so.
         """
-        return self.search(weights, fixed)
+        return self.thorough().search(weights, fixed)
 
     def refute_others(self, weights: Vector, fixed: Face, floor: float, leader: Mask) -> Optimum | None:
         """Like `refute`, over the sets other than `leader`. None if that cannot be done in one solve."""
         return None
+
+    def quick(self) -> Self:
+        """A hard family's view for one run. It keeps the sets that it meets, and steers at little cost."""
+        return self
+
+    def thorough(self) -> Self:
+        """The same family, with `search` and `margins` working harder to leave no excess."""
+        return self
 
     def known(self, chosen: Mask) -> float:
         """A known term that this set attains. Every bound on totals is taken from this figure."""
@@ -121,16 +135,7 @@ class Family(ABC):
 
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         """Every set of the face, one per row. None if there are more than `limit`."""
-        return self._lister.list_sets(self._farthest, fixed, limit)
-
-    def _farthest(self, weights: Vector, fixed: Face) -> tuple[Mask, float] | None:
-        found = self.search(weights, fixed)
-        # A known term can outweigh any distance, so the excess then proves nothing about other sets.
-        return None if found is None else (found.chosen, np.inf if self.has_known else found.excess)
-
-    @cached_property
-    def _lister(self) -> Lister:
-        return Lister(len(self.arms))
+        return _list_by_search(self, fixed, limit)
 
     def common_size(self) -> int | None:
         """The number of arms in each set, if it is known to be the same for all."""
@@ -141,40 +146,30 @@ class Family(ABC):
         return None
 
 
-class Lister:
-    """Splits a face until each part holds one set, at two oracle calls a set.
-
-    It keeps what it found last time. A run's faces only shrink, so most requests need no call.
-    """
-
-    def __init__(self, arm_count: int) -> None:
-        # Some sets, and a face of which they are all the sets, if there is one.
-        self._found: tuple[Mask, Face | None] = np.empty((0, arm_count), dtype=bool), None
-
-    def list_sets(self, search: Search, fixed: Face, limit: int) -> Mask | None:
-        sets, covered = self._found
-        sets = sets[on_face(sets, fixed)]
-        complete = covered is not None and bool(((covered == OPEN) | (covered == fixed)).all())
-        if not complete and len(sets) <= limit:
-            sets = _extend(search, fixed, sets, limit)
-            self._found = sets, fixed.copy() if len(sets) <= limit else None
-        # Sorted, so that the answer does not depend on earlier requests.
-        return sets[np.lexsort(np.packbits(sets, axis=1).T)] if len(sets) <= limit else None
+def _list_by_search(family: Family, fixed: Face, limit: int) -> Mask | None:
+    """A run's faces only shrink, so the last listing answers most requests without a call."""
+    sets, covered = family._listed or (np.empty((0, len(fixed)), dtype=bool), None)
+    sets = sets[on_face(sets, fixed)]
+    if len(sets) <= limit and (covered is None or not lies_within(fixed, covered)):
+        sets = _extend(family, fixed, sets, limit)
+        vars(family)["_listed"] = sets, fixed.copy() if len(sets) <= limit else None
+    # Sorted, so that the answer does not depend on earlier requests.
+    return sets[np.lexsort(np.packbits(sets, axis=1).T)] if len(sets) <= limit else None
 
 
-def _extend(search: Search, fixed: Face, known: Mask, limit: int) -> Mask:
-    """`known` and the other sets of the face, stopping at one more than `limit`."""
+def _extend(family: Family, fixed: Face, known: Mask, limit: int) -> Mask:
+    """`known` and the face's other sets, up to `limit` + 1. Splits the face until each part holds one set."""
     if not len(known):
-        if (first := search(np.zeros(len(fixed)), fixed)) is None:
+        if (first := family.search(np.zeros(len(fixed)), fixed)) is None:
             return known
-        known = first[0][None]
+        known = first.chosen[None]
     found = list(known)
     parts = deque([(fixed, known)])  # large parts first, since there every call finds a set
     while parts and len(found) <= limit:
         checkpoint()
         face, members = parts.popleft()
         if len(members) == 1:
-            if (other := _another_set(search, face, members[0])) is None:
+            if (other := _another_set(family, face, members[0])) is None:
                 continue
             found.append(other)
             members = np.stack([members[0], other])
@@ -186,18 +181,16 @@ def _extend(search: Search, fixed: Face, known: Mask, limit: int) -> Mask:
     return np.stack(found)
 
 
-def _another_set(search: Search, fixed: Face, member: Mask) -> Mask | None:
+def _another_set(family: Family, fixed: Face, member: Mask) -> Mask | None:
     away = np.where(member, -1.0, 1.0)
-    farthest = search(away, fixed)
-    if farthest is not None and (farthest[0] != member).any():
-        return farthest[0]
-    if farthest is not None and farthest[1] < 0.5:  # any other set would be better by 1
-        return None
-    # The search gave up early. Only empty faces now prove that there is no other set.
-    face = fixed.copy()
-    for arm in np.flatnonzero(fixed == OPEN):
-        face[arm] = not member[arm]
-        if (other := search(away, face)) is not None:
-            return other[0]
-        face[arm] = member[arm]
+    if (farthest := family.search(away, fixed)) is not None:
+        if (farthest.chosen != member).any():
+            return farthest.chosen
+        # Any other set would be better by 1, unless its known term outweighs that.
+        if farthest.excess < 0.5 and not family.has_known:
+            return None
+    # Only empty faces now prove that there is no other set.
+    for face in other_faces(fixed, member, np.flatnonzero(fixed == OPEN).tolist()):
+        if (other := family.search(away, face)) is not None:
+            return other.chosen
     return None

@@ -9,15 +9,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
-from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, face_around, flipping
 from cpe_solvers.errors import Error
-from cpe_solvers.family import Family, Margins, Optimum
-from cpe_solvers.oracle import Oracle
-from cpe_solvers.rounding import EPSILON, relative_error
+from cpe_solvers.family import Family, Optimum
+from cpe_solvers.oracle import Oracle, best_set
+from cpe_solvers.rounding import EPSILON, common_part, relative_error
 from cpe_solvers.solver import Decision, Query, Solver, Verdict
 from cpe_solvers.stopping import checkpoint
 from cpe_solvers.version_space import Constraint, LinearGain, Region, VersionSpace, arm_gains
@@ -30,8 +29,6 @@ _SMALL_FACE, _FEW_ARMS = 64, 8
 _RECENT_CUTS = 32  # cuts are dense, so only the latest are kept
 _CLIMBS = 4
 _BATCH = 64
-
-T = TypeVar("T")
 
 
 class Feasibility(ABC):
@@ -74,28 +71,21 @@ class Feasibility(ABC):
                 checkpoint()
                 yield arm
 
-    def flipping(self, arm: int) -> Face:
-        """The sets of the face that differ from the leader on `arm`."""
-        face = self.fixed.copy()
-        face[arm] = not self.leader[arm]
-        return face
-
     def search(self, weights: Vector) -> Optimum:
-        return _on_face(self.oracle.search(weights, self.fixed))
-
-    def margins(self, weights: Vector) -> Margins:
-        return _on_face(self.oracle.margins(weights, self.fixed))
+        return best_set(self.oracle, weights, self.fixed)
 
     def screened(self, *cuts: Constraint) -> Mask:
         """The arms whose every challenger breaks one and the same of these cuts."""
+        return self.least_gains(cuts) < 0
+
+    def least_gains(self, cuts: Sequence[Constraint]) -> Vector:
         gains = [arm_gains(self.oracle, cut, self.leader, self.fixed, level=0.0) for cut in cuts]
-        return np.asarray(np.min(gains, axis=0) < 0)
+        return np.asarray(np.min(gains, axis=0))
 
     def screen_arm(self, arm: int, cut: Constraint, *, prove: bool = False) -> Mask | None:
         """Rule out one arm in the same way, in a plain oracle call, or else return its best challenger."""
-        best = LinearGain(self.oracle, cut, self.leader, self.fixed).strongest(
-            self.flipping(arm), 0.0 if prove else None
-        )
+        gain = LinearGain(self.oracle, cut, self.leader, self.fixed)
+        best = gain.strongest(flipping(self.fixed, self.leader, arm), 0.0 if prove else None)
         if best.bound < 0:
             self.rule_out(arm)
             return None
@@ -140,7 +130,7 @@ class RegionFeasibility(Feasibility):
         self.floor = -self.region.slack - tie
         self.scale = float((np.abs(self.region.centre) + self.region.radius).max()) or 1.0
         self.near = 0.01 * float(self.region.radius.sum()) / max(int(is_open.sum()), 1)
-        leader = _on_face(oracle.search(self.region.centre, query.fixed)).chosen
+        leader = best_set(oracle, self.region.centre, query.fixed).chosen
         super().__init__(oracle, leader, query.fixed, [Constraint(self.region.against(leader), -self.floor)])
 
     def separate(self, point: Mask | Vector, known: float) -> tuple[float, Constraint] | None:
@@ -164,7 +154,7 @@ class RegionFeasibility(Feasibility):
 
     def seek_witness(self, arm: int) -> None:
         """Move to the best challenger at the corner that favours the last one."""
-        region, face = self.region, self.flipping(arm)
+        region, face = self.region, flipping(self.fixed, self.leader, arm)
         current: Mask | None = None
         for _ in range(_CLIMBS):
             weights = region.against(self.leader) if current is None else region.favouring(current)
@@ -239,7 +229,7 @@ class SpaceFeasibility(Feasibility):
 
     def seek_witness(self, arm: int) -> None:
         """Move to the best challenger under the mean of the constraints that earlier ones broke."""
-        broken, face = [self.first_cuts[0]], self.flipping(arm)
+        broken, face = [self.first_cuts[0]], flipping(self.fixed, self.leader, arm)
         for _ in range(_CLIMBS):
             cut = mixture(broken)
             found = self.oracle.search(cut.weights, face)
@@ -264,7 +254,7 @@ class SpaceFeasibility(Feasibility):
 
     def _most_known(self, chosen: Mask) -> float:
         checkpoint()
-        excess = _on_face(self.oracle.search(np.zeros(len(chosen)), chosen.astype(np.int8))).excess
+        excess = best_set(self.oracle, np.zeros(len(chosen)), chosen.astype(np.int8)).excess
         return self.oracle.family.known(chosen) + excess
 
 
@@ -287,14 +277,12 @@ class FeasibilitySolver(Solver):
         screen = super().decide_space(oracle, space)
         kept = screen.verdicts != Verdict.NO
         if np.count_nonzero(face == OPEN) > _SMALL_FACE:
-            face = np.where(kept, np.int8(OPEN), leader)
+            face = face_around(leader, kept)
         if not space.constraints or not (face == OPEN).any():
             return screen
         problem = SpaceFeasibility(oracle, replace(space, fixed=face))
         if np.count_nonzero(problem.open) > _SMALL_FACE and space.worth < np.inf:
-            gains = np.min(
-                [arm_gains(oracle, each, leader, face, level=0.0) for each in space.constraints], axis=0
-            )
+            gains = problem.least_gains(space.constraints)
             closest = np.argsort(np.where(problem.open, gains, np.inf), kind="stable")
             problem.pending[closest[_FEW_ARMS:]] = False
         self.pursue(problem)
@@ -323,16 +311,10 @@ def _condition(region: Region, is_open: Mask, size: int | None) -> tuple[Region,
     centre, radius = np.where(is_open, region.centre, 0.0), np.where(is_open, region.radius, 0.0)
     terms, shift = int(np.count_nonzero(is_open)), 0.0
     if size is not None and terms:
-        shift = float(centre.sum()) / terms
+        shift = common_part(centre[is_open])
         centre -= shift * is_open
         terms = min(terms, 2 * size)
     magnitude = float(np.abs(centre).sum() + radius.sum()) + region.slack
     # The second term is the rounding that the centres had when they came.
     tie = relative_error(terms) * magnitude + 4 * EPSILON * abs(shift) * terms
     return Region(centre, radius, region.slack), tie
-
-
-def _on_face(found: T | None) -> T:
-    if found is None:
-        raise Error("no feasible set agrees with the fixed arms")
-    return found

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cpe_solvers.arrays import Integers, Mask, Vector
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.rounding import EPSILON
 
 if TYPE_CHECKING:
@@ -22,6 +24,42 @@ class Rows:
     matrix: csr_array[np.float64, tuple[int, int]]
     low: Vector
     high: Vector
+
+    def each(self) -> Iterator[tuple[list[int], list[float], float, float]]:
+        """Each row's columns, coefficients, low side and high side."""
+        columns, values = self.matrix.indices.tolist(), self.matrix.data.tolist()
+        spans = pairwise(self.matrix.indptr.tolist())
+        for (start, end), low, high in zip(spans, self.low.tolist(), self.high.tolist(), strict=True):
+            yield columns[start:end], values[start:end], low, high
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    """Bounds on the arms and on any further columns."""
+
+    low: Vector
+    high: Vector
+
+    def fix(self, columns: int | Integers, values: float | Mask | Vector) -> Box:
+        low, high = self.low.copy(), self.high.copy()
+        low[columns] = high[columns] = values
+        return Box(low, high)
+
+    def on(self, fixed: Face) -> Box:
+        """The restriction to a face."""
+        arms = np.flatnonzero(fixed != OPEN)
+        return self.fix(arms, fixed[arms] > 0)
+
+    def face(self) -> Face:
+        """For a box of arms alone."""
+        return np.where(self.low < self.high, OPEN, self.low).astype(np.int8)
+
+    def split(self, column: int, value: float) -> tuple[Box, Box]:
+        """The whole points on each side of `value`, the nearer side first."""
+        cut = min(max(math.floor(value), self.low[column]), self.high[column] - 1)
+        below, above = Box(self.low, self.high.copy()), Box(self.low.copy(), self.high)
+        below.high[column], above.low[column] = cut, cut + 1
+        return (below, above) if value < cut + 0.5 else (above, below)
 
 
 @dataclass(frozen=True)
@@ -45,6 +83,10 @@ class LinearDescription:
     known: Vector | None = None
     # Some sets have only solutions in which the columns that are not `whole` are fractional.
     continuous: bool = False
+
+    @property
+    def box(self) -> Box:
+        return Box(self.low, self.high)
 
 
 def stack_rows(blocks: Sequence[Rows]) -> Rows:

@@ -7,7 +7,7 @@ from functools import cached_property
 from time import perf_counter
 from typing import TypeVar
 
-from cpe_solvers.arrays import Face, Mask, Vector
+from cpe_solvers.arrays import OPEN, Face, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.linear import LinearDescription
@@ -37,40 +37,26 @@ class Oracle:
         self._calls_seen = self.family.calls_made()
 
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
-        began = perf_counter()
-        found = self.family.search(weights, fixed)
-        self._charge(began)
-        return found
+        return self._charge(perf_counter(), self.family.search(weights, fixed))
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:
-        began = perf_counter()
-        found = self.family.margins(weights, fixed)
-        self._charge(began)
-        return found
+        return self._charge(perf_counter(), self.family.margins(weights, fixed))
 
     def screen(self, weights: Vector, fixed: Face, floor: float) -> Margins | None:
-        began = perf_counter()
-        found = self.family.screen(weights, fixed, floor)
-        self._charge(began)
-        return found
+        return self._charge(perf_counter(), self.family.screen(weights, fixed, floor))
 
     def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
-        began = perf_counter()
-        found = self.family.refute(weights, fixed, floor)
-        self._charge(began)
-        return found
+        return self._charge(perf_counter(), self.family.refute(weights, fixed, floor))
 
     def refute_others(self, weights: Vector, fixed: Face, floor: float, leader: Mask) -> Optimum | None:
-        began = perf_counter()
-        if (found := self.family.refute_others(weights, fixed, floor, leader)) is not None:
-            self._charge(began)
-        return found
+        began, found = perf_counter(), self.family.refute_others(weights, fixed, floor, leader)
+        return found and self._charge(began, found)
 
     @cached_property
     def linear(self) -> LinearDescription | None:
         return self.family.linear()
 
-    def _charge(self, began: float) -> None:
+    def _charge(self, began: float, found: Found | None) -> Found | None:
         """A user's own oracle is charged each call of its function, however many one question took."""
         if (seen := self._calls_seen) is None:
             self.stats.oracle_calls += 1
@@ -78,17 +64,22 @@ class Oracle:
             self._calls_seen = now = self.family.calls_made() or 0
             self.stats.oracle_calls += now - seen
         self.stats.oracle_seconds += perf_counter() - began
+        return found
 
 
 def best_set(oracle: Oracle, weights: Vector, fixed: Face) -> Optimum:
-    return _present(oracle.search(weights, fixed))
+    """`search`, on a face that must hold a set."""
+    return _present(oracle.search(weights, fixed), fixed)
 
 
 def challengers(oracle: Oracle, weights: Vector, fixed: Face) -> Margins:
-    return _present(oracle.margins(weights, fixed))
+    """`margins`, on a face that must hold a set."""
+    return _present(oracle.margins(weights, fixed), fixed)
 
 
-def _present(found: Found | None) -> Found:
-    if found is None:
+def _present(found: Found | None, fixed: Face) -> Found:
+    if found is not None:
+        return found
+    if (fixed == OPEN).all():
         raise Error("the decision set has no feasible set")
-    return found
+    raise Error("no feasible set agrees with the fixed arms")

@@ -21,3 +21,15 @@ def rounding_allowance(weights: Vector, fixed: Face, size: int | None = None) ->
     """
     magnitudes = np.abs(weights[fixed == OPEN])
     return relative_error(min(len(magnitudes), size or len(magnitudes))) * float(magnitudes.sum())
+
+
+def common_part(weights: Vector) -> float:
+    """The amount nearest to 0 in the range of these weights.
+
+    Where all sets have one size, taking it off every weight changes no comparison. It makes no weight
+    larger, and spares the rounding that a common offset would bring.
+    """
+    if not len(weights):
+        return 0.0
+    least = float(weights[weights.argmin()])  # quicker than min() on few weights
+    return least if least > 0 else min(float(weights[weights.argmax()]), 0.0)

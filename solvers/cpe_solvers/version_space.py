@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector, lead
+from cpe_solvers.arrays import IN, OPEN, Face, Mask, Vector, flipping, lead
 from cpe_solvers.family import Margins
 from cpe_solvers.oracle import Oracle
-from cpe_solvers.rounding import relative_error
+from cpe_solvers.rounding import common_part, relative_error
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,8 +111,7 @@ def best_rival(
     rest, proven = fixed.copy(), -np.inf
     while (top := float(bounds.max())) > level:
         arm = int(bounds.argmax())
-        rest[arm] = not leader[arm]
-        found = gain.strongest(rest.copy(), target)
+        found = gain.strongest(flipping(rest, leader, arm), target)
         rest[arm], bounds[arm] = leader[arm], -np.inf
         proven, best = max(proven, min(top, found.bound)), found if found.gain > best.gain else best
         if best.gain > level or not prove:
@@ -138,8 +137,8 @@ class LinearGain:
         self.family = family = oracle.family
         arms, size = (fixed == OPEN).nonzero()[0], family.common_size()
         weights = constraint.weights[arms]
-        if size is not None and len(arms):
-            weights -= weights[0]  # with one size a shift changes no gain, and spares an offset's rounding
+        if size is not None and (part := common_part(weights)):
+            weights = weights - part
         self.weights = np.zeros(len(fixed))
         self.weights[arms] = weights
         magnitude = float(np.add.reduce(np.abs(weights))) + abs(constraint.slack)

@@ -9,11 +9,10 @@ from scipy.sparse import csr_array
 
 import cpe_opt as cpe
 from cpe_opt.sets.search import lagrangian, relaxation
-from cpe_opt.sets.search.branching import Box
 from cpe_opt.sets.search.relaxation import Relaxation
 from cpe_opt.sets.search.rows import Propagation
 from cpe_solvers.arrays import whole_face
-from cpe_solvers.linear import Rows
+from cpe_solvers.linear import Box, Rows
 from tests.sets import brute_force as brute
 
 POSITIVE, FREE = (0, None, False), (None, None, False)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -23,7 +22,7 @@ from cpe_opt.sets.binary_program.sat_model import SatModel
 from cpe_opt.sets.labels import check_size, read_arms
 from cpe_opt.sets.recognition import Group, Grouping, flow_envelope, groups_in, recognise
 from cpe_opt.sets.search import counts
-from cpe_opt.sets.search.decimals import forgiving
+from cpe_opt.sets.search.constraints import forgiving
 from cpe_opt.sets.search.program import Program
 from cpe_solvers.arrays import Face, Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
@@ -163,13 +162,13 @@ class BinaryProgram(SearchedSet):
     def _recipe(self) -> Recipe:
         if self._model is not None:
             return Recipe("SatModel", {"arms": list(self.arms), **vars(self._model)})
-        matrix = self._rows.matrix
-        terms = list(
-            zip((self._columns[i] for i in matrix.indices.tolist()), matrix.data.tolist(), strict=True)
-        )
-        spans = zip(pairwise(matrix.indptr.tolist()), self._rows.low, self._rows.high, strict=True)
         constraints = [
-            (dict(terms[start:end]), _bound(low), _bound(high)) for (start, end), low, high in spans
+            (
+                dict(zip(map(self._columns.__getitem__, columns), values, strict=True)),
+                _bound(low),
+                _bound(high),
+            )
+            for columns, values, low, high in self._rows.each()
         ]
         auxiliary = {
             name: (_bound(low), _bound(high), whole) for name, (low, high, whole) in self._auxiliary.items()

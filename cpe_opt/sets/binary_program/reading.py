@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cpe_opt.sets.labels import read_items
-from cpe_opt.sets.search.decimals import LARGEST, read_decimal
+from cpe_opt.sets.labels import LARGEST, read_decimal, read_items
 from cpe_solvers.errors import Error
 from cpe_solvers.linear import Rows, stack_rows
 

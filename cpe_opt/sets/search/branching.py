@@ -9,17 +9,18 @@ from __future__ import annotations
 import heapq
 import math
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from cpe_opt.sets.search.pool import Pool
-from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, lies_within
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
-from cpe_solvers.rounding import EPSILON, rounding_allowance
+from cpe_solvers.linear import Box
+from cpe_solvers.rounding import EPSILON, relative_error, rounding_allowance
 from cpe_solvers.stopping import checkpoint
 
 # Nodes for all the arms of one call of `margins`, and for finding any set at all.
@@ -33,34 +34,7 @@ MUCH_BETTER = 0.8
 NEGLIGIBLE = 1e-12
 # The share of the weights that a MIP solver's tolerances may leave in doubt.
 SOLVER_DOUBT = 1e-6
-
-
-@dataclass(frozen=True, slots=True)
-class Box:
-    """Bounds on the arms and on any further columns."""
-
-    low: Vector
-    high: Vector
-
-    def fix(self, columns: int | Integers, values: float | Mask | Vector) -> Box:
-        low, high = self.low.copy(), self.high.copy()
-        low[columns] = high[columns] = values
-        return Box(low, high)
-
-    def on(self, fixed: Face) -> Box:
-        arms = np.flatnonzero(fixed != OPEN)
-        return self.fix(arms, fixed[arms] > 0)
-
-    def face(self) -> Face:
-        """For a box of arms alone."""
-        return np.where(self.low < self.high, OPEN, self.low).astype(np.int8)
-
-    def split(self, column: int, value: float) -> tuple[Box, Box]:
-        """The whole points on each side of `value`, the nearer side first."""
-        cut = min(max(math.floor(value), self.low[column]), self.high[column] - 1)
-        below, above = Box(self.low, self.high.copy()), Box(self.low.copy(), self.high)
-        below.high[column], above.low[column] = cut, cut + 1
-        return (below, above) if value < cut + 0.5 else (above, below)
+_MOST_NUMBERS, _CEILINGS_KEPT = 400_000, 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -292,3 +266,92 @@ class Search(ABC):
         low[arms][without <= floor] = 1
         high[arms][within <= floor] = 0
         return None if (low > high).any() else self.relax(Box(low, high))
+
+
+class Pool:
+    """The sets that searches have met, which answer later questions for the price of a matrix product.
+
+    A *point* is a set's 0s and 1s, followed by values of any further variables that make it feasible.
+    Weights are 0 on fixed arms. When the pool is full, the point that has gone longest unused makes room.
+    """
+
+    def __init__(self, arm_count: int, width: int) -> None:
+        self._arm_count, self._capacity = arm_count, max(_MOST_NUMBERS // width, 32)
+        self.points: Vector = np.zeros((16, width))
+        self.known: Vector = np.zeros(16)
+        self._used: Integers = np.zeros(16, np.int64)
+        self._row_of: dict[bytes, int] = {}
+        self._ceilings: deque[tuple[Vector, Face, float]] = deque(maxlen=_CEILINGS_KEPT)
+        # The weights that have been steered by so far, and when each arm's challenger was last sought.
+        self.clock, self.probed = 0, np.zeros(arm_count, np.int64)
+        self._steered = np.full(arm_count, np.nan)
+
+    def advance(self, weights: Vector, fixed: Face) -> bool:
+        """Move the clock on, unless the open arms' weights are as last time, but for a common part."""
+        change, self._steered = (weights - self._steered)[fixed == OPEN], weights
+        is_new = len(change) > 0 and not np.ptp(change) <= relative_error(0) * np.abs(weights).max()
+        self.clock += is_new
+        return is_new
+
+    def add(self, point: Vector, known: float) -> None:
+        key = self._key(point)
+        if (row := self._row_of.get(key)) is None:
+            row = self._row_of[key] = self._free_row()
+        elif known <= self.known[row]:
+            return
+        self.points[row], self.known[row], self._used[row] = point, known, self.clock
+
+    def best(self, weights: Vector, fixed: Face) -> tuple[Vector, float] | None:
+        """The face's best point, and its known term."""
+        totals = self._totals(weights, fixed)
+        if totals.max(initial=-np.inf) == -np.inf:
+            return None
+        row = totals.argmax()
+        self._used[row] = self.clock
+        return self.points[row].copy(), float(self.known[row])
+
+    def challengers(self, weights: Vector, fixed: Face, chosen: Mask) -> tuple[Vector, Mask, Integers]:
+        """By arm, the best total among the sets that differ from `chosen` there, or −inf.
+
+        Also a table of the arms on which those sets differ, and each arm's row in it.
+        """
+        totals = self._totals(weights, fixed)
+        order = np.argsort(-totals, kind="stable")[: max(np.count_nonzero(totals > -np.inf), 1)]
+        differs = (self.points[order, : self._arm_count] > 0.5) != chosen
+        first = differs.argmax(axis=0)
+        self._used[order[first]] = self.clock
+        return np.where(differs[first, np.arange(len(chosen))], totals[order[first]], -np.inf), differs, first
+
+    def remember(self, weights: Vector, fixed: Face, ceiling: float) -> None:
+        """No set of this face has a total above `ceiling`."""
+        if np.isfinite(ceiling):
+            self._ceilings.append((weights, fixed.copy(), ceiling))
+
+    def ceiling(self, weights: Vector, fixed: Face) -> float:
+        """An earlier ceiling, raised by all that the change of weights can add."""
+        least = np.inf
+        for earlier, face, ceiling in self._ceilings:
+            if lies_within(fixed, face):
+                change = weights - earlier
+                gain = change[fixed == OPEN].clip(min=0).sum() + change[fixed == IN].sum()
+                doubt = relative_error(len(change)) * (np.abs(change).sum() + abs(ceiling))
+                least = min(least, ceiling + gain + doubt)
+        return float(least)
+
+    def _totals(self, weights: Vector, fixed: Face) -> Vector:
+        count = len(self._row_of)
+        sets, signs = self.points[:count, : self._arm_count], np.array([-1.0, 1.0, 0.0])[fixed]
+        on_face = sets @ signs == np.count_nonzero(fixed == IN)
+        return np.where(on_face, sets @ weights + self.known[:count], -np.inf)
+
+    def _key(self, point: Vector) -> bytes:
+        return np.packbits(point[: self._arm_count] > 0.5).tobytes()
+
+    def _free_row(self) -> int:
+        count = len(self._row_of)
+        if count >= self._capacity:
+            return self._row_of.pop(self._key(self.points[self._used[:count].argmin()]))
+        if count == len(self.known):
+            self.points = np.concatenate([self.points, np.zeros_like(self.points)])
+            self.known, self._used = np.resize(self.known, 2 * count), np.resize(self._used, 2 * count)
+        return count

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cpe_solvers.arrays import Integers
-from cpe_solvers.linear import LinearDescription, Rows
+from cpe_solvers.linear import LinearDescription, Rows, row_sums
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 # A point must break a lazy cut by this much, which is above the solvers' own tolerances.
 VIOLATION = 1e-4
+DIGITS = 1e-12
 
 
 def sums(row: Integers, column: Integers, width: int, low: ArrayLike, high: ArrayLike) -> Rows:
@@ -48,3 +49,20 @@ def binary(rows: Rows, *, is_hull: bool = False) -> LinearDescription:
     return LinearDescription(
         rows, np.zeros(width), np.ones(width), np.ones(width, dtype=bool), is_hull=is_hull
     )
+
+
+def forgiving(rows: Rows) -> Rows:
+    """Each side moved out by what twelve digits leave in doubt, so that 0.1 + 0.2 <= 0.3 holds.
+
+    Rows of whole numbers stay exact.
+    """
+    data = rows.matrix.data
+    fractions = row_sums(rows, data != np.rint(data))
+    # A total near a side is made of terms no larger than that side plus whatever cancels.
+    cancelling = np.minimum(row_sums(rows, data.clip(min=0)), -row_sums(rows, data.clip(max=0)))
+    low, high = (
+        side
+        + outward * np.where((fractions > 0) | (side != np.rint(side)), np.abs(side) + cancelling, 0) * DIGITS
+        for side, outward in ((rows.low, -1), (rows.high, 1))
+    )
+    return Rows(rows.matrix, low, high)

@@ -10,7 +10,7 @@ import numpy as np
 
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.family import Margins, Optimum
-from cpe_solvers.rounding import relative_error
+from cpe_solvers.rounding import common_part, relative_error
 
 Owner = TypeVar("Owner")
 Value = TypeVar("Value")
@@ -46,9 +46,9 @@ def levelled(
     weights: Vector, fixed: Face, common_size: int | None, floor: float
 ) -> tuple[Vector, Face, float]:
     """The same, with the face and with a floor on totals that is moved to match, and rounded down."""
-    if common_size is None or not len(open_weights := weights[fixed == OPEN]):
+    if common_size is None:
         return weights, fixed, floor
-    part = float(min(max(0.0, open_weights.min()), open_weights.max()))
+    part = common_part(weights[fixed == OPEN])
     taken = part * (common_size - int(np.count_nonzero(fixed == IN)))
     return weights - part, fixed, floor - taken - relative_error(common_size) * abs(taken)
 

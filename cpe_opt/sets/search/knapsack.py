@@ -18,12 +18,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cpe_opt.sets.search.branching import decides, is_exact
-from cpe_opt.sets.search.engine import Engine
 from cpe_opt.sets.search.faces import per_face
 from cpe_opt.sets.search.lagrangian import Priced, PricedSearch
 from cpe_opt.sets.search.program import Program
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
-from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.family import Family, Margins, Optimum
 
 # A face with more open arms than the first is cut to cores of the other sizes, until one proves enough.
 WHOLE, CORES = 40, (24, 48, 96, 192, 384)
@@ -35,7 +34,7 @@ Keys = NDArray[np.complex128]
 MOST_CHOICES = 2_000_000
 
 
-class Knapsack(Engine):
+class Knapsack(Family):
     """`priced` has a parent that takes `quotas[g]` arms of each group g. `program` is the same family."""
 
     def __init__(self, priced: Priced, group: Integers, quotas: Integers, program: Program) -> None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_opt.sets.search.branching import Box, Relaxed, Search, require_exact
-from cpe_opt.sets.search.engine import Engine
+from cpe_opt.sets.search.branching import Relaxed, Search, require_exact
 from cpe_opt.sets.search.faces import SetTable, per_face
 from cpe_solvers.arrays import OPEN, OUT, Face, Mask, Vector, whole_face
 from cpe_solvers.family import Family, Margins, Optimum
+from cpe_solvers.linear import Box
 from cpe_solvers.rounding import relative_error, rounding_allowance
 
 NODES, THOROUGH_NODES = 500, 100_000
@@ -16,7 +16,7 @@ MOST_LISTED = 1_024
 _PRICE_STEPS = 30
 
 
-class Priced(Engine):
+class Priced(Family):
     """The sets of `parent` whose `costs` total at most `limit`."""
 
     def __init__(self, parent: Family, costs: Vector, limit: float) -> None:

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from cpe_opt.sets.search.branching import Box
 from cpe_solvers.arrays import Integers, Mask, Vector
-from cpe_solvers.linear import Rows, whole_rows
+from cpe_solvers.backends.cpsat import INFINITY, add_row, repeatable_solver
+from cpe_solvers.linear import Box, Rows, whole_rows
 from cpe_solvers.stopping import checkpoint, interruptibly
 
 # Most LPs end within this many steps times coefficients. That takes milliseconds, and needs no watching.
@@ -35,7 +34,7 @@ _WITH_HINT = {
     "mip_pscost_minreliable": 0,
 }
 # CP-SAT's sums must stay below 2^62. A coefficient gets this many bits, and the whole objective these.
-_INFINITY, _ROW_BITS, _TOTAL_BITS = 2**62, 30, 40
+_ROW_BITS, _TOTAL_BITS = 30, 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,7 +178,7 @@ def solve_sat(
     from ortools.sat.python import cp_model
 
     reach = np.maximum(np.abs(box.low), np.abs(box.high))
-    if rules is None and reach.sum() >= _INFINITY >> _ROW_BITS:
+    if rules is None and reach.sum() >= INFINITY >> _ROW_BITS:
         return Solved([], math.inf)
     model = cp_model.CpModel()
     proto, variables = model.proto, np.arange(len(objective)) if rules is None else rules.variables
@@ -189,13 +188,10 @@ def solve_sat(
     else:
         proto.parse_text_format(rules.text)
         for column in np.flatnonzero((box.low == box.high) & (reach <= 1)).tolist():
-            _add_row(proto, [int(variables[column])], [1], box.low[column], box.high[column])
+            add_row(proto, [int(variables[column])], [1], box.low[column], box.high[column])
     rounded = whole_rows(rows, box.low, box.high, _ROW_BITS)
-    columns, values = variables[rounded.matrix.indices].tolist(), list(map(int, rounded.matrix.data))
-    for (start, end), low, high in zip(
-        pairwise(rounded.matrix.indptr), rounded.low, rounded.high, strict=True
-    ):
-        _add_row(proto, columns[start:end], values[start:end], low, high)
+    for columns, values, low, high in rounded.each():
+        add_row(proto, variables[columns].tolist(), values, low, high)
 
     objective = objective * (reach > 0)  # or a column that is held at 0 could overflow
     unit = math.ldexp(1.0, math.frexp(np.abs(objective) @ reach)[1] - _TOTAL_BITS)
@@ -206,7 +202,7 @@ def solve_sat(
     proto.objective.coeffs.extend((-whole[used]).astype(np.int64).tolist())
     if len(used) and cutoff > -math.inf:
         cutoff -= 2 * doubt
-        proto.objective.domain.extend((-_INFINITY, -math.floor(np.clip(cutoff / unit, -(2**60), 2**60))))
+        proto.objective.domain.extend((-INFINITY, -math.floor(np.clip(cutoff / unit, -(2**60), 2**60))))
     if hint is not None:
         proto.solution_hint.vars.extend(variables.tolist())
         proto.solution_hint.values.extend(list(map(int, hint)))
@@ -217,7 +213,7 @@ def solve_sat(
         def on_solution_callback(self) -> None:
             points.append(np.array(list(self.response_proto.solution), float)[variables])
 
-    solver = _solver(seconds)
+    solver = repeatable_solver(seconds)
     status = interruptibly(lambda: solver.solve(model, Collector()), solver.stop_search)
     if status == cp_model.INFEASIBLE:
         bound = -math.inf
@@ -226,28 +222,3 @@ def solve_sat(
     else:
         bound = math.inf
     return Solved(points, max(bound, cutoff) + doubt)
-
-
-def _add_row(proto: Any, variables: list[int], coefficients: list[int], low: float, high: float) -> None:
-    row = proto.constraints.add().linear
-    row.vars.extend(variables)
-    row.coeffs.extend(coefficients)
-    if low <= high:  # else the domain is empty
-        row.domain.extend((int(max(low, -_INFINITY)), int(min(high, _INFINITY))))
-
-
-def _solver(seconds: float) -> Any:
-    from ortools.sat.python import cp_model
-
-    solver = cp_model.CpSolver()
-    parameters = solver.parameters
-    parameters.max_deterministic_time = seconds
-    parameters.num_workers = 1  # more are not repeatable
-    parameters.catch_sigint_signal = False  # or a later Ctrl-C kills the process outright
-    parameters.absolute_gap_limit = 0
-    # Presolve has given wrong proofs, and all three cost more than they save on small models.
-    parameters.cp_model_presolve = False
-    parameters.cp_model_probing_level = 0
-    parameters.symmetry_level = 0
-    parameters.linearization_level = 2
-    return solver

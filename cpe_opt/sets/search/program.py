@@ -10,18 +10,17 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from cpe_opt.sets.search.branching import Box, Relaxed, Search, require_exact
-from cpe_opt.sets.search.decimals import DIGITS
-from cpe_opt.sets.search.engine import Engine
+from cpe_opt.sets.search.branching import Pool, Relaxed, Search, require_exact
+from cpe_opt.sets.search.constraints import DIGITS
 from cpe_opt.sets.search.faces import SetTable, per_face
 from cpe_opt.sets.search.mip import Rules, solve_mip, solve_sat
-from cpe_opt.sets.search.pool import Pool
 from cpe_opt.sets.search.relaxation import Relaxation
 from cpe_opt.sets.search.rows import Moves, Propagation, list_solutions
 from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
-from cpe_solvers.family import Margins, Optimum
+from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.linear import (
+    Box,
     LinearDescription,
     Rows,
     row_sums,
@@ -77,7 +76,7 @@ class _Memory:
         self.effort = PROOF if decided else max(self.effort // 3, 1)
 
 
-class Program(Engine):
+class Program(Family):
     """The solutions of `description` and of any further `rules`. Columns may be unbounded."""
 
     def __init__(self, description: LinearDescription, arm_count: int, rules: Rules | None = None) -> None:
@@ -88,7 +87,7 @@ class Program(Engine):
         self.arms, self.rules, self.has_known = range(arm_count), rules, description.known is not None
         self.rows = unit_rows(description.rows)
         self.whole = description.whole | (not description.continuous)
-        self.box = Box(description.low, description.high)
+        self.box = description.box
         ends = np.abs([description.low, description.high])
         self.implied = self.box if np.isfinite(ends).all() else self._propagation.narrow(self.box)
         # Closed: the rows alone say which points are sets. Plain: those are also whole, in a finite box.
@@ -203,7 +202,7 @@ class Program(Engine):
         # Each set costs two solves.
         if self._quick and np.count_nonzero(fixed == OPEN) > _FEW_ARMS:
             return None
-        return Engine.list_sets(self._for_listing, fixed, limit)
+        return Family.list_sets(self._for_listing, fixed, limit)
 
     def linear(self) -> LinearDescription | None:
         bounded = (np.abs([self.box.low, self.box.high]) <= _WHOLE_FLOATS).all()

@@ -14,11 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cpe_opt.sets.search.branching import Box
 from cpe_opt.sets.search.constraints import VIOLATION, sums
 from cpe_opt.sets.search.mip import LinearProgram
 from cpe_solvers.arrays import Mask, Vector
-from cpe_solvers.linear import Rows, stack_rows
+from cpe_solvers.linear import Box, Rows, stack_rows
 from cpe_solvers.rounding import EPSILON, relative_error
 
 CUT_ROUNDS = 50

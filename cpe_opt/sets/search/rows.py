@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from cpe_opt.sets.search.branching import Box
 from cpe_opt.sets.search.faces import SetTable
-from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
-from cpe_solvers.linear import LinearDescription, Rows
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, joined_ranges
+from cpe_solvers.linear import Box, LinearDescription, Rows
 from cpe_solvers.rounding import relative_error
 
 _ROUNDS = 100
@@ -76,9 +75,8 @@ class Moves:
         self._swaps: tuple[Integers, Integers] = inside[:0], outside[:0]
         if max(len(inside) * len(outside), partners.sum()) > _MOST_PAIRS:
             return
-        offsets = (per_row.cumsum() - per_row)[row[leaving]] - (partners.cumsum() - partners)
         one = np.repeat(leaving, partners)
-        other = entering[np.arange(len(one)) + np.repeat(offsets, partners)]
+        other = entering[joined_ranges((per_row.cumsum() - per_row)[row[leaving]], partners)]
         both = change[one] + change[other]
         mended = breaks[one] + breaks[other] - ((both < least[one]) | (both > most[one]))
         place = np.zeros(count, np.int64)
@@ -102,9 +100,8 @@ class Moves:
 
 def list_solutions(description: LinearDescription, fixed: Face, limit: int) -> SetTable | None:
     """The sets of a face. None if there are more than `limit`, or if that is not quickly ruled out."""
-    arms = len(fixed)
-    low, high = description.low.copy(), description.high.copy()
-    low[:arms][fixed != OPEN] = high[:arms][fixed != OPEN] = fixed[fixed != OPEN]
+    arms, box = len(fixed), description.box.on(fixed)
+    low, high = box.low, box.high
     rows, free = description.rows, np.flatnonzero(low < high)
     if len(free) * len(rows.low) > MOST_NUMBERS:
         return None

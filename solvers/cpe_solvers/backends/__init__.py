@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import pairwise
 
 from cpe_solvers.arrays import Mask, Vector
 from cpe_solvers.linear import Rows
@@ -30,10 +29,7 @@ class Model:
         """Each row's columns, coefficients, low side and high side. A missing side is infinite."""
         for block in self.blocks[first_block:]:
             checkpoint()
-            columns, values = block.matrix.indices.tolist(), block.matrix.data.tolist()
-            spans = pairwise(block.matrix.indptr.tolist())
-            for (start, end), low, high in zip(spans, block.low.tolist(), block.high.tolist(), strict=True):
-                yield columns[start:end], values[start:end], low, high
+            yield from block.each()
 
 
 class Status(Enum):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from cpe_solvers.backends import Backend, Model, Solution, Status
 from cpe_solvers.errors import require_amount, require_ortools
 from cpe_solvers.stopping import interruptibly
 
-_INFINITY = 2**62
+INFINITY = 2**62
 
 
 @dataclass(frozen=True)
@@ -36,27 +37,15 @@ class CpSat(Backend):
         for low, high in zip(model.low.tolist(), model.high.tolist(), strict=True):
             proto.variables.add().domain.extend((int(low), int(high)))
         for columns, values, low, high in model.rows():
-            row = proto.constraints.add().linear
-            row.vars.extend(columns)
-            row.coeffs.extend(list(map(int, values)))
-            row.domain.extend((int(max(low, -_INFINITY)), int(min(high, _INFINITY))))
+            add_row(proto, columns, values, low, high)
         used = np.flatnonzero(model.objective)
         proto.objective.vars.extend(used.tolist())
         proto.objective.coeffs.extend((-model.objective[used]).astype(np.int64).tolist())
 
-        solver = cp_model.CpSolver()
-        parameters = solver.parameters
-        parameters.max_deterministic_time = self.effort
-        parameters.num_workers = 1  # more are not repeatable
-        parameters.catch_sigint_signal = False  # or a later Ctrl-C kills the process outright
-        # Presolve has given wrong proofs, and all three cost more than they save on small models.
-        parameters.cp_model_presolve = False
-        parameters.cp_model_probing_level = 0
-        parameters.symmetry_level = 0
-        parameters.linearization_level = 2
+        solver = repeatable_solver(self.effort)
         if len(used) == 1:  # a question of feasibility, where its own cuts only double the time
-            parameters.cut_level = 0
-        parameters.add_lp_constraints_lazily = False
+            solver.parameters.cut_level = 0
+        solver.parameters.add_lp_constraints_lazily = False
         status = interruptibly(lambda: solver.solve(native), solver.stop_search)
 
         if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):  # after any other, the values are garbage
@@ -67,3 +56,30 @@ class CpSat(Backend):
             )
         others = {cp_model.INFEASIBLE: Status.INFEASIBLE, cp_model.UNKNOWN: Status.STOPPED}
         return Solution(others.get(status, Status.FAILED))
+
+
+def add_row(proto: Any, variables: list[int], coefficients: list[float], low: float, high: float) -> None:
+    """A row of whole numbers. CP-SAT silently truncates any that are not Python's own."""
+    row = proto.constraints.add().linear
+    row.vars.extend(variables)
+    row.coeffs.extend(list(map(int, coefficients)))
+    if low <= high:  # else the domain is empty
+        row.domain.extend((int(max(low, -INFINITY)), int(min(high, INFINITY))))
+
+
+def repeatable_solver(seconds: float) -> Any:
+    """A solver that stops after these deterministic seconds, and whose proofs can be believed."""
+    from ortools.sat.python import cp_model
+
+    solver = cp_model.CpSolver()
+    parameters = solver.parameters
+    parameters.max_deterministic_time = seconds
+    parameters.num_workers = 1  # more are not repeatable
+    parameters.catch_sigint_signal = False  # or a later Ctrl-C kills the process outright
+    parameters.absolute_gap_limit = 0
+    # Presolve has given wrong proofs, and all three cost more than they save on small models.
+    parameters.cp_model_presolve = False
+    parameters.cp_model_probing_level = 0
+    parameters.symmetry_level = 0
+    parameters.linearization_level = 2
+    return solver
