@@ -1,8 +1,9 @@
-"""The base of all decision sets, and any of them under a limit."""
+"""The base of all decision sets, the two kinds that the built-in ones are, and any set under a limit."""
 
 from __future__ import annotations
 
 import copy
+from abc import abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,11 +14,11 @@ from cpe_opt.noise import PerArm, in_arm_order, is_labelled
 from cpe_opt.sets.labels import read_amounts, read_decimal
 from cpe_opt.sets.search import counts
 from cpe_opt.sets.search.constraints import forgiving
-from cpe_opt.sets.search.faces import level, levelled, per_face
+from cpe_opt.sets.search.faces import Restriction, level, levelled, per_face
 from cpe_opt.sets.search.knapsack import Knapsack
 from cpe_opt.sets.search.lagrangian import Priced
 from cpe_opt.sets.search.program import Program
-from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, whole_face
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, face_around, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Family, Margins, Optimum
 from cpe_solvers.linear import LinearDescription, Rows, stack_rows, widened
@@ -57,20 +58,25 @@ class DecisionSet(Family):
 
         Too high only costs samples; too low voids certificates. Entry 0 is -inf, as is all past the end.
         """
-        return self._set_counts(fixed).copy()
+        if (listed := self.list_sets(fixed, _COUNTED_SETS)) is not None:
+            return counts.count_listed(listed)
+        face = self._tighten(fixed)
+        open_arms = int((face == OPEN).sum())
+        if (size := self.common_size()) is None:
+            generic = counts.log_binomials(open_arms, open_arms)
+            generic[0] = -np.inf
+        else:
+            inside = size - int((face == IN).sum())
+            generic = counts.by_distance(counts.log_swaps(inside, open_arms - inside))
+        return counts.least(generic, self._log_set_bound(face))
 
     def log_neighbour_counts(self, fixed: Face) -> Vector:
-        """The same for a set's neighbours on the face's polytope."""
-        face, listed = self._survey(fixed)
+        """The same for a set's neighbours on the face's polytope.
+
+        The nearest sets decide what a race pays, and those are all neighbours, so finer counts save nothing.
+        """
         every_set = self.log_set_counts(fixed)
-        if self.is_matroid:
-            every_set = every_set[:3]  # its neighbours are single swaps
-        if listed is None:
-            return counts.least(every_set, self._log_neighbour_bound(face))
-        if len(listed) < 4 or self.is_matroid:
-            return every_set
-        found = counts.count_listed(listed, counts.possible_neighbours(listed))
-        return counts.least(every_set, found, self._log_neighbour_bound(face))
+        return every_set[:3] if self.is_matroid else every_set  # a matroid's neighbours are single swaps
 
     def limit(self, weights: Mapping[Any, float], *, at_most: float) -> DecisionSet:
         """The sets whose total weight is at most `at_most`.
@@ -129,44 +135,45 @@ class DecisionSet(Family):
         """Counts from the family's structure, for a face on which every open arm can be in or out."""
         return None
 
-    def _log_neighbour_bound(self, fixed: Face) -> Vector | None:
-        """The same for neighbours."""
-        return None
-
-    @per_face
-    def _set_counts(self, fixed: Face) -> Vector:
-        face, listed = self._survey(fixed)
-        if listed is not None:
-            return counts.count_listed(listed)
-        open_arms = int((face == OPEN).sum())
-        if (size := self.common_size()) is None:
-            generic = counts.log_binomials(open_arms, open_arms)
-            generic[0] = -np.inf
-        else:
-            inside = size - int((face == IN).sum())
-            generic = counts.by_distance(counts.log_swaps(inside, open_arms - inside))
-        return counts.least(generic, self._log_set_bound(face))
-
-    @per_face
-    def _survey(self, fixed: Face) -> tuple[Face, Mask | None]:
-        """The tightest description of the face, and its sets if they are few."""
-        listed = self.list_sets(fixed, _COUNTED_SETS)
-        if listed is None:
-            return self._tighten(fixed), None
-        varying = listed.any(axis=0) & ~listed.all(axis=0)
-        return np.where(varying, OPEN, listed.any(axis=0)).astype(np.int8), listed
-
     @per_face
     def _tighten(self, fixed: Face) -> Face:
         """The same face, with every arm fixed on which all its sets agree."""
         margins = self.margins(np.zeros(len(fixed)), fixed)
         if margins is None:
             return fixed.copy()
-        return np.where(np.isinf(margins.loss), margins.chosen, fixed).astype(np.int8)
+        return face_around(margins.chosen, ~np.isinf(margins.loss))
+
+
+class StructuredSet(DecisionSet):
+    """A family with an algorithm of its own, which works on what a face leaves of its structure."""
+
+    @abstractmethod
+    def _restrict(self, fixed: Face) -> Restriction | None:
+        """None if the face plainly has no set."""
+
+    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
+        best = self.search(weights, fixed)
+        return None if best is None else best.chosen
+
+    def search(self, weights: Vector, fixed: Face) -> Optimum | None:
+        return sets.search(weights) if (sets := self._on(fixed)) else None
+
+    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
+        return sets.margins(weights) if (sets := self._on(fixed)) else None
+
+    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
+        return sets.list_sets(limit) if (sets := self._on(fixed)) else np.empty((0, len(fixed)), dtype=bool)
+
+    def _log_set_bound(self, fixed: Face) -> Vector | None:
+        return sets.log_set_bound() if (sets := self._on(fixed)) else None
+
+    @per_face
+    def _on(self, fixed: Face) -> Restriction | None:
+        return self._restrict(fixed)
 
 
 class SearchedSet(DecisionSet):
-    """A family whose answers come from an engine."""
+    """A family with no algorithm of its own. Its answers come from an *engine*, one of those in search/."""
 
     _engine: Family
     # With known terms, the goal that they serve. The engine maximises them, or their negatives.

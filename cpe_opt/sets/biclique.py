@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from cpe_opt.sets.base import DecisionSet, Recipe
+from cpe_opt.sets.base import Recipe, StructuredSet
 from cpe_opt.sets.graphs import Pair, read_edges
 from cpe_opt.sets.labels import MAX_ARMS, check_size, read_arms, read_count, read_items
 from cpe_opt.sets.search import constraints, counts
-from cpe_opt.sets.search.faces import per_face
+from cpe_opt.sets.search.faces import Restriction
 from cpe_solvers.arrays import IN, OPEN, OUT, Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
-from cpe_solvers.family import Margins
+from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.linear import LinearDescription, Rows
 
 MAX_WORK = 20_000_000
 
 
-class Biclique(DecisionSet):
+class Biclique(StructuredSet):
     """The cells of any `shape[0]` rows and `shape[1]` columns.
 
     Arms are `(row, column)`, unless `labels` maps a name to each such pair.
@@ -63,17 +63,6 @@ class Biclique(DecisionSet):
         self._row_choices = np.zeros((len(picks), len(self._grid)), dtype=bool)
         np.put_along_axis(self._row_choices, picks, True, axis=1)
 
-    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        return None if (blocks := self._blocks(fixed)) is None else blocks.maximize(weights)
-
-    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
-        return None if (blocks := self._blocks(fixed)) is None else blocks.margins(weights)
-
-    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
-        if (blocks := self._blocks(fixed)) is None:
-            return np.empty((0, len(fixed)), dtype=bool)
-        return blocks.listed() if blocks.count <= limit else None
-
     def common_size(self) -> int:
         return self._height * self._width
 
@@ -104,12 +93,6 @@ class Biclique(DecisionSet):
     def _describe(self) -> str:
         return f"Biclique({self.shape[0]} x {self.shape[1]} of {len(self.rows):,} x {len(self.columns):,})"
 
-    def _log_set_bound(self, fixed: Face) -> Vector | None:
-        return None if (blocks := self._blocks(fixed)) is None else block_bound(blocks, neighbours=False)
-
-    def _log_neighbour_bound(self, fixed: Face) -> Vector | None:
-        return None if (blocks := self._blocks(fixed)) is None else block_bound(blocks, neighbours=True)
-
     def _place_arms(self) -> Integers:
         """The arm of each cell, row after row."""
         arm_at = {cell: arm for arm, cell in enumerate(self.cells.values())}
@@ -122,8 +105,7 @@ class Biclique(DecisionSet):
             raise Error(f"arm {extra!r} shares the cell {self.cells[extra]!r}, or lies outside the grid")
         return np.array(places)
 
-    @per_face
-    def _blocks(self, fixed: Face) -> Blocks | None:
+    def _restrict(self, fixed: Face) -> Blocks | None:
         blocks = Blocks(self._grid, self._row_choices, self._width, fixed)
         return blocks if len(blocks.choices) else None
 
@@ -134,7 +116,7 @@ def subsets(size: int, count: int) -> Integers:
     return numbers.reshape(comb(size, count), count)
 
 
-class Blocks:
+class Blocks(Restriction):
     """The blocks of a face. `grid` holds the arm at each row and column."""
 
     def __init__(self, grid: Integers, row_choices: Mask, width: int, fixed: Face) -> None:
@@ -156,19 +138,33 @@ class Blocks:
         options, repeats = np.unique(self.optional.sum(axis=1), return_counts=True)
         return sum(comb(n, self.free_width) * int(times) for n, times in zip(options, repeats, strict=True))
 
-    def listed(self) -> Mask:
+    def list_sets(self, limit: int) -> Mask | None:
+        if self.count > limit:
+            return None
         blocks = []
         for rows, optional in zip(self.choices, self.optional, strict=True):
             picks = optional.nonzero()[0][subsets(int(optional.sum()), self.free_width)]
             columns = np.tile(self.needed_columns, (len(picks), 1))
             np.put_along_axis(columns, picks, True, axis=1)
             blocks.append(self._cells(rows, columns))
-        return np.concatenate([np.empty((0, self.grid.size), dtype=bool), *blocks])
+        return np.concatenate(blocks)
 
-    def maximize(self, weights: Vector) -> Mask:
+    def log_set_bound(self) -> Vector:
+        """Sums, over i and j, the blocks that replace i rows and j columns of a given one."""
+        height, width = int(self.choices[0].sum()), self.free_width + int(self.needed_columns.sum())
+        by_rows = counts.log_swaps(
+            height - int(self.choices.all(axis=0).sum()), int(self.choices.any(axis=0).sum()) - height
+        )
+        by_columns = counts.log_swaps(self.free_width, int(self.optional.any(axis=0).sum()) - self.free_width)
+        kept = np.outer(height - np.arange(len(by_rows)), width - np.arange(len(by_columns)))
+        total = np.full(height * width + 1, -np.inf)
+        np.logaddexp.at(total, height * width - kept, by_rows[:, None] + by_columns)
+        return counts.by_distance(total)
+
+    def search(self, weights: Vector) -> Optimum:
         scores, _, totals = self._score(weights)
         best = totals.argmax()
-        return self._cells(self.choices[best], self._best_columns(scores[best]))
+        return Optimum(self._cells(self.choices[best], self._best_columns(scores[best])))
 
     def margins(self, weights: Vector) -> Margins:
         scores, ranked, totals = self._score(weights)
@@ -214,9 +210,8 @@ class Blocks:
         row, column = np.isfinite(loss).nonzero()
         choices, which = np.unique(rival[row, column], return_inverse=True)
         width = int(columns.sum())
-        merit = np.argsort(np.where(self.needed_columns, -np.inf, -scores[choices]), axis=1)[:, : width + 1][
-            which
-        ]
+        costs = np.where(self.needed_columns, -np.inf, -scores[choices])
+        merit = np.argsort(costs, axis=1)[which, : width + 1]
         its_rows = self.choices[choices].nonzero()[1].reshape(len(choices), int(rows.sum()))[which]
         its_columns, leaves = merit[:, :width], rows[row] & columns[column]
         here = its_columns == column[:, None]
@@ -255,33 +250,3 @@ class Blocks:
         chosen = np.empty((*columns.shape[:-1], self.grid.size), dtype=bool)
         chosen[..., self.grid] = rows[:, None] & columns[..., None, :]
         return chosen
-
-
-def block_bound(blocks: Blocks, *, neighbours: bool) -> Vector:
-    """Sums, over i and j, the blocks that replace i rows and j columns of a given one."""
-    height, free_width = int(blocks.choices[0].sum()), blocks.free_width
-    width = free_width + int(blocks.needed_columns.sum())
-    free_height = height - int(blocks.choices.all(axis=0).sum())
-    spare_rows = int(blocks.choices.any(axis=0).sum()) - height
-    spare_columns = int(blocks.optional.any(axis=0).sum()) - free_width
-    options, repeats = np.unique(blocks.optional.sum(axis=1), return_counts=True)
-
-    total = [0] * (height * width + 1)
-    for j in range(min(free_width, spare_columns) + 1):
-        ways = [_column_swaps(n, free_width, spare_columns, j) for n in options.tolist()]
-        order = sorted(range(len(ways)), key=ways.__getitem__, reverse=True)
-        for i in range(min(free_height, spare_rows) + 1):
-            if neighbours and min(i, j) == 0 and max(i, j) > 1:
-                continue  # changing only rows, or only columns, is top-k, whose neighbours are single swaps
-            # At worst, the choices of rows at this distance are those with the most columns to offer.
-            row_swaps = min(comb(free_height, i) * comb(spare_rows, i), len(blocks.choices))
-            taken = np.diff(np.minimum(repeats[order].cumsum(), row_swaps), prepend=0).tolist()
-            found = sum(ways[kind] * times for kind, times in zip(order, taken, strict=True))
-            total[height * width - (height - i) * (width - j)] += found
-    return counts.by_distance(counts.log_of(total))
-
-
-def _column_swaps(options: int, free: int, spare: int, j: int) -> int:
-    """The most ways to pick `free` of `options` columns so that j are new, whichever of them are old."""
-    old_counts = range(max(options - spare, free - j), min(free, options - j) + 1)
-    return max((comb(old, free - j) * comb(options - old, j) for old in old_counts), default=0)

@@ -7,23 +7,26 @@ from itertools import chain
 
 import numpy as np
 
-from cpe_opt.sets.base import DecisionSet, Recipe
+from cpe_opt.sets.base import Recipe, StructuredSet
 from cpe_opt.sets.labels import check_size, each_item, read_members
-from cpe_opt.sets.search import constraints, counts
-from cpe_opt.sets.search.faces import SetTable, per_face
-from cpe_solvers.arrays import OPEN, Face, Mask, Vector, on_face
+from cpe_opt.sets.search import constraints
+from cpe_opt.sets.search.faces import SetTable
+from cpe_solvers.arrays import Face, on_face
 from cpe_solvers.errors import Error
-from cpe_solvers.family import Margins
 from cpe_solvers.linear import LinearDescription, Rows
 
 MAX_CELLS, MAX_SETS = 20_000_000, 1_000_000
-# Counting compares all pairs of sets, arm by arm.
-_COUNTING_WORK = 2e10
-_COUNTED_SETS = 10_000
 
 
-class Explicit(DecisionSet):
-    """One of the listed sets. They may overlap and differ in size, and a repeated set counts once."""
+class Explicit(StructuredSet):
+    """One of the listed sets. They may overlap and differ in size, and a repeated set counts once.
+
+    >>> import cpe_opt as cpe
+    >>> score = {"a": 3, "b": 1, "c": 5}
+    >>> offers = cpe.Explicit([["a", "b"], ["c"]])
+    >>> cpe.explore(offers, lambda trial: score[trial.arm], goal="max", budget=100).best
+    ('c',)
+    """
 
     def __init__(self, sets: Iterable[Iterable[Hashable]]) -> None:
         distinct: dict[frozenset[Hashable], tuple[Hashable, ...]] = {}
@@ -45,17 +48,6 @@ class Explicit(DecisionSet):
         sizes = set(map(len, self.sets))
         self._common_size = sizes.pop() if len(sizes) == 1 else None
 
-    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        best = self._table(fixed).search(weights)
-        return None if best is None else best.chosen
-
-    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
-        return self._table(fixed).margins(weights)
-
-    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
-        sets = self._table(fixed).sets
-        return sets.copy() if len(sets) <= limit else None
-
     def common_size(self) -> int | None:
         return self._common_size
 
@@ -74,13 +66,5 @@ class Explicit(DecisionSet):
     def _describe(self) -> str:
         return f"Explicit({len(self.sets):,} sets of {len(self.arms):,} arms)"
 
-    def _log_set_bound(self, fixed: Face) -> Vector:
-        sets, open_arms = self._table(fixed).sets, int((fixed == OPEN).sum())
-        if len(sets) <= _COUNTED_SETS and len(sets) ** 2 * open_arms <= _COUNTING_WORK:
-            return counts.count_listed(sets)
-        farthest = 2 * sets[:, fixed == OPEN].sum(axis=1).max()
-        return np.full(farthest + 1, np.log(len(sets) - 1))
-
-    @per_face
-    def _table(self, fixed: Face) -> SetTable:
+    def _restrict(self, fixed: Face) -> SetTable:
         return SetTable(self._sets[on_face(self._sets, fixed)])

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cpe_opt.sets.base import DecisionSet
+from cpe_opt.sets.graphs import components
 from cpe_opt.sets.labels import check_size, read_arms
 from cpe_opt.sets.search import constraints, counts
 from cpe_opt.sets.search.faces import best_swaps, per_face, swap_margins
@@ -111,9 +112,6 @@ class Matroid(DecisionSet):
     @per_face
     def _parts(self, fixed: Face) -> list[tuple[int, int, int]] | None:
         """For each connected part of the face: its arms inside and outside one basis, and their swaps."""
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import connected_components
-
         if (chosen := self.maximize(np.zeros(len(fixed)), fixed)) is None:
             return None
         outside, inside = np.flatnonzero((fixed == OPEN) & ~chosen), np.flatnonzero((fixed == OPEN) & chosen)
@@ -123,13 +121,10 @@ class Matroid(DecisionSet):
         allowed = np.zeros((len(outside), len(inside)), dtype=bool)
         for row, arm in zip(allowed, outside.tolist(), strict=True):
             row[list(self._on_circuit(basis | {self.arms[arm]}, leaving, range(len(inside))))] = True
-        swaps = csr_array(allowed)
-        count, part = connected_components(constraints.blocks([[None, swaps], [swaps.T, None]]))
-        of_outside, of_inside = part[: len(outside)], part[len(outside) :]
-        sizes = [
-            np.bincount(p, minlength=count).tolist()
-            for p in (of_inside, of_outside, of_outside[swaps.nonzero()[0]])
-        ]
+        entering, replaced = allowed.nonzero()
+        part = components(len(outside) + len(inside), entering, len(outside) + replaced)
+        members = part[len(outside) :], part[: len(outside)], part[entering]
+        sizes = [np.bincount(each, minlength=part.max() + 1).tolist() for each in members]
         return list(zip(*sizes, strict=True))
 
     def _on_circuit(self, grown: frozenset[Any], leaving: list[Any], places: Sequence[int]) -> Iterator[int]:

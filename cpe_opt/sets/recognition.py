@@ -7,21 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from cpe_opt.sets.assignment import Assignment
 from cpe_opt.sets.base import DecisionSet, Limited
+from cpe_opt.sets.graphs import components
 from cpe_opt.sets.path import MAX_EDGES, Path
 from cpe_opt.sets.search import constraints, counts
 from cpe_opt.sets.search.program import Program
-from cpe_opt.sets.top_k import PerGroup
+from cpe_opt.sets.top_k import Quotas
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
-from cpe_solvers.family import Family, Margins
-from cpe_solvers.linear import LinearDescription, Rows
+from cpe_solvers.family import Family
+from cpe_solvers.linear import Rows
 
 # Conflicts are sought among at most this many arms, in this many calls an arm.
 MOST_ARMS, CALLS_PER_ARM = 2_500, 8
@@ -79,8 +80,8 @@ class Grouping:
             edges = np.column_stack([_membership(side, self._arm_count) for side in (groups, self._crossing)])
             with suppress(Error):  # too large for that class
                 return Assignment(dict(enumerate(map(tuple, edges.tolist()))), groups[0].most)
-        members = {name: group.arms.tolist() for name, group in enumerate(groups)}
-        return Reordered(PerGroup(members, {name: group.most for name, group in enumerate(groups)}))
+        quotas = [group.most for group in groups]
+        return Quotas(range(self._arm_count), _membership(groups, self._arm_count), quotas)
 
 
 def _disjoint(groups: list[Group], worth: Vector, arm_count: int) -> list[Group]:
@@ -104,52 +105,6 @@ def _membership(groups: list[Group], arm_count: int) -> Integers:
     return names
 
 
-class Reordered(DecisionSet):
-    """`inner`, whose arms are the numbers from 0 in some order, with those arms in ascending order."""
-
-    def __init__(self, inner: DecisionSet) -> None:
-        self.arms, self.is_matroid, self._inner = range(len(inner.arms)), inner.is_matroid, inner
-        self._arm_at = np.array(inner.arms, np.int64)
-        self._place = np.argsort(self._arm_at)
-
-    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        chosen = self._inner.maximize(weights[self._arm_at], fixed[self._arm_at])
-        return None if chosen is None else chosen[self._place]
-
-    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
-        inner = self._inner.margins(weights[self._arm_at], fixed[self._arm_at])
-        if inner is None:
-            return None
-
-        def differences() -> tuple[Integers, Integers]:
-            owners, others = inner.differences()
-            return self._arm_at[owners], self._arm_at[others]
-
-        return Margins(inner.chosen[self._place], inner.excess, inner.loss[self._place], differences)
-
-    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
-        sets = self._inner.list_sets(fixed[self._arm_at], limit)
-        return None if sets is None else sets[:, self._place]
-
-    def log_set_counts(self, fixed: Face) -> Vector:
-        return self._inner.log_set_counts(fixed[self._arm_at])
-
-    def log_neighbour_counts(self, fixed: Face) -> Vector:
-        return self._inner.log_neighbour_counts(fixed[self._arm_at])
-
-    def common_size(self) -> int | None:
-        return self._inner.common_size()
-
-    def quota_groups(self) -> Integers | None:
-        groups = self._inner.quota_groups()
-        return None if groups is None else groups[self._place]
-
-    def linear(self) -> LinearDescription | None:
-        """For an inner description with a binary column per arm and nothing else."""
-        inner = self._inner.linear()
-        return inner and replace(inner, rows=replace(inner.rows, matrix=inner.rows.matrix[:, self._place]))
-
-
 def groups_in(rows: Rows, arm_count: int) -> list[Group]:
     """From the rows that give some arms one common coefficient. Rows on the same arms are merged."""
     groups: dict[bytes, Group] = {}
@@ -164,9 +119,6 @@ def groups_in(rows: Rows, arm_count: int) -> list[Group]:
 
 def flow_envelope(rows: Rows, arm_count: int) -> Path | None:
     """The paths of a graph without cycles, if the equalities say that the arms carry one unit through it."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
-
     equal = np.flatnonzero(rows.low == rows.high)
     matrix, supply, nodes = rows.matrix[equal].tocsc(), rows.low[equal], len(equal)
     entries = np.diff(matrix.indptr)
@@ -177,10 +129,10 @@ def flow_envelope(rows: Rows, arm_count: int) -> Path | None:
 
     # Each row may be written as out − in or as in − out. Turn rows until every column's signs are opposite.
     first, last = matrix.indptr[:-1], matrix.indptr[1:] - 1
-    one, other = matrix.indices[first], matrix.indices[last]
+    one, other = matrix.indices[[first, last]].astype(np.int64)
     clash = (entries == 2) & (matrix.data[first] == matrix.data[last])
     links = np.append(one, one + nodes), np.append(other + nodes * clash, other + nodes * ~clash)
-    side = connected_components(csr_array((np.ones(2 * arm_count), links), shape=(2 * nodes,) * 2))[1]
+    side = components(2 * nodes, *links)
     if (side[:nodes] == side[nodes:]).any():
         return None
     turn = np.where(side[:nodes] < side[nodes:], 1, -1)
@@ -190,8 +142,7 @@ def flow_envelope(rows: Rows, arm_count: int) -> Path | None:
     supply = np.append(supply * turn, -supply @ turn)
     leaves = matrix.data[first] * turn[one] > 0
     tail, head = np.where(leaves, one, other), np.where(leaves, other, one)
-    graph = csr_array((np.ones(arm_count), (tail, head)), shape=(nodes + 1,) * 2)
-    if sorted(supply[supply != 0]) != [-1, 1] or connected_components(graph, connection="strong")[0] <= nodes:
+    if sorted(supply[supply != 0]) != [-1, 1] or components(nodes + 1, tail, head, strong=True).max() < nodes:
         return None
     edges = dict(enumerate(zip(tail.tolist(), head.tolist(), strict=True)))
     return Path(edges, int(supply.argmax()), int(supply.argmin()))

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 
-from cpe_opt.sets.base import DecisionSet, Recipe
+from cpe_opt.sets import graphs
+from cpe_opt.sets.base import Recipe, StructuredSet
 from cpe_opt.sets.graphs import Edges, graph_of, number_nodes, read_edges, refuse_isolated_nodes
 from cpe_opt.sets.search import constraints, counts
-from cpe_opt.sets.search.faces import best_swaps, per_face, swap_margins
+from cpe_opt.sets.search.faces import Restriction, best_swaps, swap_margins
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
-from cpe_solvers.family import Margins
+from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.linear import LinearDescription, Rows
 
-# Below this many edges, a Python loop beats NumPy's overhead.
-_LOOP_EDGES = 400
-_TABLE_NODES = 64
+# Below this many edges a Python loop finds a tree faster than NumPy, and below this many nodes a table of
+# all paths finds its swaps faster than lifting. SciPy's spanning tree is slower than either.
+_LOOP_EDGES, _TABLE_NODES = 400, 64
 
 
-class SpanningTree(DecisionSet):
+class SpanningTree(StructuredSet):
     """Edges that connect all nodes without a cycle. Their direction is ignored.
 
     >>> import cpe_opt as cpe
@@ -45,24 +45,11 @@ class SpanningTree(DecisionSet):
             apart = nodes[np.argmax(component != component[0])]
             raise Error(f"no spanning tree exists: no edges lead from {nodes[0]!r} to {apart!r}")
 
-    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        return None if (graph := self._contract(fixed)) is None else _best_tree(graph, weights)[0]
-
-    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
-        if (graph := self._contract(fixed)) is None:
-            return None
-        chosen, ranked, ends = _best_tree(graph, weights)
-        edges, partners = find_swaps(ends, chosen[ranked])
-        return swap_margins(weights, chosen, ranked[edges], ranked[partners])
-
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
-        if (graph := self._contract(fixed)) is None:
-            return np.empty((0, len(fixed)), dtype=bool)
-        # Each edge outside a tree gives another tree; so does each edge inside, once bridges are contracted.
-        if len(graph.arms) - graph.nodes + 2 > limit:
+        # Each edge outside a tree gives another tree.
+        if isinstance(graph := self._on(fixed), Contraction) and len(graph.arms) - graph.nodes + 2 > limit:
             return None
-        graph = self._contract(self._tighten(fixed)) or graph
-        return None if graph.nodes > limit else list_trees(graph, limit)
+        return super().list_sets(self._tighten(fixed), limit)
 
     def common_size(self) -> int:
         return self._nodes - 1
@@ -87,16 +74,6 @@ class SpanningTree(DecisionSet):
     def _describe(self) -> str:
         return f"SpanningTree({self._nodes:,} nodes, {len(self.arms):,} edges)"
 
-    def _log_set_bound(self, fixed: Face) -> Vector | None:
-        return self._bounds(fixed)[0]
-
-    def _log_neighbour_bound(self, fixed: Face) -> Vector | None:
-        return self._bounds(fixed)[1]
-
-    @per_face
-    def _bounds(self, fixed: Face) -> tuple[Vector | None, Vector | None]:
-        return (None, None) if (graph := self._contract(fixed)) is None else _count_bounds(graph)
-
     def _cycle_cuts(self, point: Vector) -> Rows | None:
         """s nodes hold at most s − 1 edges. Tries the parts that the point's heavier edges connect."""
         crowded: dict[bytes, tuple[Integers, int]] = {}
@@ -110,8 +87,7 @@ class SpanningTree(DecisionSet):
                 crowded[edges.tobytes()] = edges, room[part]
         return constraints.caps(list(crowded.values()), len(point))
 
-    @per_face
-    def _contract(self, fixed: Face) -> Contraction | None:
+    def _restrict(self, fixed: Face) -> Contraction | None:
         certain = fixed == IN
         acyclic, merged = greedy_forest(self._ends[:, certain], self._nodes)
         ends, nodes = merged[self._ends], int(merged.max()) + 1
@@ -122,23 +98,54 @@ class SpanningTree(DecisionSet):
         return Contraction(certain, arms, ends, nodes)
 
 
-def _best_tree(graph: Contraction, weights: Vector) -> tuple[Mask, Integers, Integers]:
-    """The best set; and the graph's arms from best to worst, with their ends."""
-    order = np.argsort(-weights[graph.arms])
-    ranked, ends = graph.arms[order], graph.ends.take(order, axis=1)
-    chosen = graph.certain.copy()
-    chosen[ranked] = greedy_forest(ends, graph.nodes)[0]
-    return chosen, ranked, ends
-
-
-@dataclass(frozen=True, slots=True)
-class Contraction:
+@dataclass(frozen=True)
+class Contraction(Restriction):
     """A connected graph without loops: the open edges, once the edges fixed in have merged their ends."""
 
     certain: Mask
     arms: Integers
     ends: Integers  # two rows, with a column for each of `arms`
     nodes: int
+
+    def search(self, weights: Vector) -> Optimum:
+        return Optimum(self._best_tree(weights)[0])
+
+    def margins(self, weights: Vector) -> Margins:
+        chosen, ranked, ends = self._best_tree(weights)
+        edges, partners = find_swaps(ends, chosen[ranked])
+        return swap_margins(weights, chosen, ranked[edges], ranked[partners])
+
+    def list_sets(self, limit: int) -> Mask | None:
+        """Each node but the root picks the edge to its parent. Going farthest first leaves no dead end."""
+        if self.nodes > limit:  # with no bridges, each edge inside a tree gives another tree
+            return None
+        first, second = self.ends
+        incident = graphs.incident(self.nodes, first, second)
+        trees = self.certain[None].copy()
+        top = np.arange(self.nodes, dtype=np.int32)[None]  # where each node's chain of parents ends so far
+        for node in graphs.breadth_first(self.nodes, first, second, 0, directed=False)[0][:0:-1]:
+            edges, others = np.array(incident[node]).T
+            partial, choice = (top[:, others] != node).nonzero()
+            if len(partial) > limit:
+                return None
+            top = np.where(top[partial] == node, top[partial, others[choice], None], top[partial])
+            trees = trees[partial]
+            trees[np.arange(len(trees)), self.arms[edges[choice]]] = True
+        return trees
+
+    def log_set_bound(self) -> Vector:
+        """A tree chooses in each biconnected block independently."""
+        block = graphs.blocks(self.nodes, self.ends[0], self.ends[1], 0)
+        parts = np.split(self.ends[:, np.argsort(block)], np.unique(block, return_counts=True)[1].cumsum(), 1)
+        return counts.by_distance(counts.log_product(map(_log_block_bound, parts[:-1])))
+
+    def _best_tree(self, weights: Vector) -> tuple[Mask, Integers, Integers]:
+        """The best set; and the arms from best to worst, with their ends."""
+        order = np.argsort(-weights[self.arms])
+        ranked, ends = self.arms[order], self.ends.take(order, axis=1)
+        chosen = self.certain.copy()
+        chosen[ranked] = greedy_forest(ends, self.nodes)[0]
+        return chosen, ranked, ends
 
 
 def greedy_forest(ends: Integers, nodes: int) -> tuple[Mask, Integers]:
@@ -251,95 +258,21 @@ def _by_lifting(ends: Integers, inside: Integers, outside: Integers) -> tuple[In
 
 def _root(ends: Integers, inside: Integers) -> tuple[Integers, Integers]:
     """Each node's parent and the edge to it. Node 0 is its own parent, with edge -1."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import breadth_first_order
-
     first, second = ends[:, inside]
-    tree = csr_array((np.ones(len(inside)), (first, second)), shape=(len(inside) + 1,) * 2)
-    parent = np.maximum(breadth_first_order(tree, 0, directed=False)[1], 0).astype(np.int64)
+    parent = np.maximum(graphs.breadth_first(len(inside) + 1, first, second, 0, directed=False)[1], 0)
     upward = np.full(len(parent), -1)
     upward[np.where((parent[first] == second) & (first > 0), first, second)] = inside
     return parent, upward
 
 
-def _count_bounds(graph: Contraction) -> tuple[Vector, Vector]:
-    """Counts by distance of the sets and of the neighbours."""
-    blocks = _block_sizes(graph)
+def _log_block_bound(ends: Integers) -> Vector:
+    """By the number of edges swapped, the trees of a block around any one of them."""
+    nodes = len(np.unique(ends))
+    inside, outside = nodes - 1, ends.shape[1] - nodes + 1
+    parallel = -np.sort(-np.unique(np.sort(ends, axis=0), axis=1, return_counts=True)[1])
+    # An edge outside swaps with each edge on its path. No tree has longer paths than a line, which has
+    # t pairs of nodes at distance nodes − t. The tree's own edges count 1 each, and are taken off.
+    t = np.arange(1, min(nodes, int((2 * len(parallel)) ** 0.5) + 2))
+    swaps = min(int(parallel @ np.repeat(nodes - t, t)[: len(parallel)]) - inside, inside * outside)
     # A tree that replaces i edges is told by i distinct single swaps (Brualdi's exchange theorem).
-    sets = counts.log_product(
-        counts.least(counts.log_swaps(inside, outside), counts.log_binomials(swaps, min(inside, swaps)))
-        for inside, outside, swaps in blocks
-    )
-    return counts.by_distance(sets), counts.log_of([0, 0, sum(swaps for _, _, swaps in blocks)])
-
-
-def _block_sizes(graph: Contraction) -> list[tuple[int, int, int]]:
-    """For each block: its edges inside any tree, those outside, and a bound on its single swaps."""
-    sizes = []
-    for block in _blocks(graph):
-        nodes = len({node for pair in block for node in pair})
-        parallel = np.array(sorted(Counter(block).values(), reverse=True))
-        # An edge outside swaps with each edge on its path. No tree has longer paths than a line, which has
-        # t pairs of nodes at distance nodes − t. The tree's own edges count 1 each, and are taken off.
-        t = np.arange(1, min(nodes, int((2 * len(parallel)) ** 0.5) + 2))
-        spans = np.repeat(nodes - t, t)[: len(parallel)]
-        inside, outside = nodes - 1, len(block) - nodes + 1
-        sizes.append((inside, outside, min(int(parallel @ spans) - inside, inside * outside)))
-    return sizes
-
-
-def _blocks(graph: Contraction) -> list[list[tuple[int, int]]]:
-    """The edges of each biconnected component. A tree chooses in each independently."""
-    incident = _incident(graph)
-    depth, low = [0] + [-1] * (graph.nodes - 1), [0] * graph.nodes
-    blocks: list[list[tuple[int, int]]] = []
-    unassigned: list[tuple[int, int]] = []
-    stack = [(0, iter(incident[0]), 0)]
-    while stack:
-        node, onward, mark = stack[-1]
-        for other, _ in onward:
-            if depth[other] < 0:
-                depth[other] = low[other] = len(stack)
-                stack.append((other, iter(incident[other]), len(unassigned)))
-                break
-            if depth[other] < depth[node]:  # includes the edge to the parent
-                low[node] = min(low[node], depth[other])
-                unassigned.append((node, other))
-        else:
-            stack.pop()
-            if stack and low[node] >= depth[node] - 1:
-                blocks.append(unassigned[mark:])
-                del unassigned[mark:]
-            elif stack:
-                low[stack[-1][0]] = min(low[stack[-1][0]], low[node])
-    return blocks
-
-
-def list_trees(graph: Contraction, limit: int) -> Mask | None:
-    """Each node but the root picks the edge to its parent. Going farthest first leaves no dead end."""
-    incident = _incident(graph)
-    order, reached = [0], {0}
-    for node in order:
-        fresh = {other for other, _ in incident[node]} - reached
-        order += sorted(fresh)
-        reached |= fresh
-    trees = graph.certain[None].copy()
-    top = np.arange(graph.nodes, dtype=np.int32)[None]  # where each node's chain of parents ends so far
-    for node in order[:0:-1]:
-        others, edges = np.array(incident[node]).T
-        partial, choice = (top[:, others] != node).nonzero()
-        if len(partial) > limit:
-            return None
-        top = np.where(top[partial] == node, top[partial, others[choice], None], top[partial])
-        trees = trees[partial]
-        trees[np.arange(len(trees)), graph.arms[edges[choice]]] = True
-    return trees
-
-
-def _incident(graph: Contraction) -> list[list[tuple[int, int]]]:
-    """For each node, the other end and the number of each of its edges."""
-    incident: list[list[tuple[int, int]]] = [[] for _ in range(graph.nodes)]
-    for edge, (first, second) in enumerate(zip(*graph.ends.tolist(), strict=True)):
-        incident[first].append((second, edge))
-        incident[second].append((first, edge))
-    return incident
+    return counts.least(counts.log_swaps(inside, outside), counts.log_binomials(swaps, min(inside, swaps)))

@@ -3,105 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, combinations
-from math import comb
+from math import comb, prod
 from typing import Any
 
 import numpy as np
 
-from cpe_opt.sets.base import DecisionSet, Recipe
+from cpe_opt.sets.base import Recipe, StructuredSet
 from cpe_opt.sets.labels import read_arms, read_count
 from cpe_opt.sets.search import constraints, counts
-from cpe_opt.sets.search.faces import per_face, swap_margins
+from cpe_opt.sets.search.faces import Restriction, swap_margins
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.linear import LinearDescription
 
 
-@dataclass(frozen=True, slots=True)
-class _Contests:
-    """The groups that a face leaves undecided, numbered afresh."""
-
-    certain: Mask  # the arms in every set
-    arms: Integers  # the contenders, group after group
-    group: Integers  # of each contender
-    starts: Integers  # of each group, in `arms`
-    winners: Integers  # how many each group still takes
-    losers: Integers
-    wins: Mask  # the places that win, once each group is in order of merit
-    partner: Integers  # for each place, the nearest one across its group's cut
-
-    def ranked(self, weights: Vector) -> Integers:
-        """The contenders, so that each group has its winners, ending in the worst, then its best loser."""
-        costs = -weights[self.arms]
-        if len(self.starts) == 1:
-            order = costs.argpartition(cut := int(self.winners[0]))
-            worst = costs[order[:cut]].argmax()
-            order[worst], order[cut - 1] = order[cut - 1], order[worst]
-        else:
-            order = np.argsort(costs)
-            order = order[np.argsort(self.group[order], kind="stable")]
-        return self.arms[order]
-
-    def chosen(self, ranked: Integers) -> Mask:
-        chosen = self.certain.copy()
-        chosen[ranked[self.wins]] = True
-        return chosen
-
-
-class Quotas(DecisionSet):
-    """The arms come in consecutive groups of the given sizes, and each group has a quota."""
+class Quotas(StructuredSet):
+    """Each arm is in a `group`, and a set takes `quotas[g]` arms of group g."""
 
     is_matroid = True
 
-    def __init__(self, arms: Sequence[Hashable], sizes: Sequence[int], quotas: Sequence[int]) -> None:
-        self.arms = arms
-        self._group = np.repeat(np.arange(len(sizes)), sizes)
-        self._quotas = np.array(quotas, dtype=np.int64)
-        self._size = sum(quotas)
-
-    def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        contests = self._contests(fixed)
-        return None if contests is None else contests.chosen(contests.ranked(weights))
-
-    def search(self, weights: Vector, fixed: Face) -> Optimum | None:
-        return None if (chosen := self.maximize(weights, fixed)) is None else Optimum(chosen)
-
-    def margins(self, weights: Vector, fixed: Face) -> Margins | None:
-        if (contests := self._contests(fixed)) is None:
-            return None
-        ranked = contests.ranked(weights)
-        return swap_margins(weights, contests.chosen(ranked), ranked, ranked[contests.partner])
-
-    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
-        if (contests := self._contests(fixed)) is None:
-            return np.empty((0, len(fixed)), dtype=bool)
-        if len(contests.arms) > limit or limit < 1:  # there are no fewer sets than contenders
-            return None
-        groups = list(zip(contests.starts, contests.winners + contests.losers, contests.winners, strict=True))
-        total = 1
-        for _, size, winners in groups:
-            if (total := total * comb(size, winners)) > limit:
-                return None
-        sets = contests.certain[None].copy()
-        for start, size, winners in groups:
-            picks = np.array(list(combinations(contests.arms[start : start + size], winners)))
-            sets = np.repeat(sets, len(picks), axis=0)
-            np.put_along_axis(sets, np.tile(picks, (len(sets) // len(picks), 1)), True, axis=1)
-        return sets
+    def __init__(self, arms: Sequence[Hashable], group: Integers, quotas: Sequence[int]) -> None:
+        self.arms, self._group = arms, group
+        self._quotas, self._size = np.array(quotas, dtype=np.int64), sum(quotas)
 
     def log_set_counts(self, fixed: Face) -> Vector:
-        if (contests := self._contests(fixed)) is None:
-            return counts.log_of([0])
-        return counts.by_distance(
-            counts.log_swap_product(contests.winners.tolist(), contests.losers.tolist())
-        )
+        return sets.log_set_bound() if (sets := self._on(fixed)) else counts.log_of([0])
 
     def log_neighbour_counts(self, fixed: Face) -> Vector:
-        contests = self._contests(fixed)
-        return counts.log_of([0, 0, 0 if contests is None else int(contests.winners @ contests.losers)])
+        sets = self._restrict(fixed)
+        return counts.log_of([0, 0, int(sets.winners @ sets.losers) if sets else 0])
 
     def common_size(self) -> int:
         return self._size
@@ -114,24 +46,17 @@ class Quotas(DecisionSet):
         rows = constraints.sums(self._group, np.arange(width), width, self._quotas, self._quotas)
         return constraints.binary(rows, is_hull=True)
 
-    @per_face
-    def _contests(self, fixed: Face) -> _Contests | None:
-        is_open, is_in = fixed == OPEN, fixed == IN
+    def _restrict(self, fixed: Face) -> _Contests | None:
+        is_in, arms = fixed == IN, (fixed == OPEN).nonzero()[0]
+        group = self._group[arms]
         winners = self._quotas - np.bincount(self._group[is_in], minlength=len(self._quotas))
-        losers = np.bincount(self._group[is_open], minlength=len(self._quotas)) - winners
-        if winners.min() < 0 or losers.min() < 0:
+        losers = np.bincount(group, minlength=len(self._quotas)) - winners
+        if (closest := np.minimum(winners, losers)).min() < 0:
             return None
-        certain = is_in | is_open & (losers == 0)[self._group]
-        undecided = (winners > 0) & (losers > 0)
-        arms = np.flatnonzero(is_open & undecided[self._group])
-        winners, losers = winners[undecided], losers[undecided]
-        sizes = winners + losers
-        starts = np.cumsum(sizes) - sizes
-        group = np.repeat(np.arange(len(sizes)), sizes)
-        best_loser = (starts + winners)[group]
-        wins = np.arange(len(arms)) < best_loser
-        narrow = group.astype(np.min_scalar_type(len(sizes)))  # NumPy sorts short integers in linear time
-        return _Contests(certain, arms, narrow, starts, winners, losers, wins, best_loser - ~wins)
+        if not (undecided := closest > 0).all():
+            is_in[arms[(losers == 0)[group]]] = True
+            arms, group = arms[undecided[group]], group[undecided[group]]
+        return _Contests(is_in, arms, group, winners[undecided], losers[undecided])
 
 
 class TopK(Quotas):
@@ -148,7 +73,7 @@ class TopK(Quotas):
         self.k = read_count(k, "k")
         if self.k > len(labels):
             raise Error(f"cannot choose {self.k} arms out of {len(labels)}")
-        super().__init__(labels, [len(labels)], [self.k])
+        super().__init__(labels, np.zeros(len(labels), np.int64), [self.k])
 
     def _recipe(self) -> Recipe:
         return Recipe("TopK", {"arms": list(self.arms), "k": self.k})
@@ -179,7 +104,8 @@ class PerGroup(Quotas):
             if quota > len(members):
                 raise Error(f"cannot choose {quota} arms out of the {len(members)} in group {name!r}")
         arms = read_arms(chain.from_iterable(self.groups.values()), "arms of all groups")
-        super().__init__(arms, [len(members) for members in self.groups.values()], quotas)
+        sizes = [len(members) for members in self.groups.values()]
+        super().__init__(arms, np.repeat(np.arange(len(sizes)), sizes), quotas)
 
     def _recipe(self) -> Recipe:
         groups = {name: list(members) for name, members in self.groups.items()}
@@ -194,3 +120,59 @@ class PerGroup(Quotas):
         if unknown := [name for name in k if name not in self.groups]:
             raise Error(f"k names {unknown[0]!r}, which is not a group")
         return {name: read_count(k[name], f"k for group {name!r}", least=0) for name in self.groups}
+
+
+class _Contests(Restriction):
+    """The groups that a face leaves undecided. Each has so many `winners` and `losers` among `arms`."""
+
+    def __init__(
+        self, certain: Mask, arms: Integers, group: Integers, winners: Integers, losers: Integers
+    ) -> None:
+        self._certain, self._arms, self._group = certain, arms, group
+        self.winners, self.losers = winners, losers
+        # Once ranked: the places that win, and for each place the nearest one across its group's cut.
+        sizes = winners + losers
+        best_loser = (sizes.cumsum() - losers).repeat(sizes)
+        self._wins = np.arange(len(arms)) < best_loser
+        self._partner = best_loser - ~self._wins
+        if len(sizes) > 1:
+            self._group = group.astype(np.min_scalar_type(group.max()))  # NumPy sorts these in linear time
+
+    def search(self, weights: Vector) -> Optimum:
+        return Optimum(self._chosen(self._ranked(weights)))
+
+    def margins(self, weights: Vector) -> Margins:
+        ranked = self._ranked(weights)
+        return swap_margins(weights, self._chosen(ranked), ranked, ranked[self._partner])
+
+    def list_sets(self, limit: int) -> Mask | None:
+        if len(self._arms) > limit:  # there are no fewer sets than contenders
+            return None
+        if prod(map(comb, (self.winners + self.losers).tolist(), self.winners.tolist())) > limit:
+            return None
+        sets = self._certain[None].copy()
+        for name, winners in zip(np.unique(self._group), self.winners, strict=True):
+            picks = np.array(list(combinations(self._arms[self._group == name], winners)))
+            sets = np.repeat(sets, len(picks), axis=0)
+            np.put_along_axis(sets, np.tile(picks, (len(sets) // len(picks), 1)), True, axis=1)
+        return sets
+
+    def log_set_bound(self) -> Vector:
+        return counts.by_distance(counts.log_swap_product(self.winners.tolist(), self.losers.tolist()))
+
+    def _ranked(self, weights: Vector) -> Integers:
+        """The arms by group. Each group has its winners, ending in the worst, and then its best loser."""
+        costs = -weights[self._arms]
+        if len(self.winners) == 1:
+            order = costs.argpartition(cut := int(self.winners[0]))
+            worst = costs[order[:cut]].argmax()
+            order[worst], order[cut - 1] = order[cut - 1], order[worst]
+        else:
+            order = np.argsort(costs)
+            order = order[np.argsort(self._group[order], kind="stable")]
+        return self._arms[order]
+
+    def _chosen(self, ranked: Integers) -> Mask:
+        chosen = self._certain.copy()
+        chosen[ranked[self._wins]] = True
+        return chosen

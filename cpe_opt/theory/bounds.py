@@ -13,7 +13,7 @@ import numpy as np
 
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.theory.gaps import Instance
-from cpe_opt.theory.spheres import Listing, check_delta
+from cpe_opt.theory.spheres import MOST_LISTED, Listing, check_delta, distances
 from cpe_solvers.arrays import Face, Integers, Mask, Vector, lead, other_faces, whole_face
 from cpe_solvers.oracle import best_set
 
@@ -83,8 +83,17 @@ def chen_2017(instance: Instance, delta: float) -> float:
 
 def width(sets: DecisionSet) -> int:
     """A bound on the largest single exchange: the distance to a set's farthest neighbour."""
-    counts = sets.log_neighbour_counts(whole_face(len(sets.arms)))
-    return int(np.flatnonzero(counts > -np.inf).max(initial=0))
+    face = whole_face(len(sets.arms))
+    farthest = int(np.flatnonzero(sets.log_neighbour_counts(face) > -np.inf).max(initial=0))
+    if (listed := sets.list_sets(face, MOST_LISTED)) is None:
+        return farthest
+    # Two sets are no neighbours if another pair has the same midpoint, which random weights show.
+    totals, pairs = (
+        listed @ np.random.default_rng(0).integers(2**62, size=len(face)),
+        np.triu_indices(len(listed), 1),
+    )
+    _, pair, repeats = np.unique(totals[pairs[0]] + totals[pairs[1]], return_index=True, return_counts=True)
+    return min(farthest, int(distances(listed)[pairs][pair[repeats == 1]].max(initial=0)))
 
 
 def harmonic(count: int) -> float:

@@ -20,6 +20,12 @@ def subsets(arms, allowed):
     return [s for s in every if allowed(s)]
 
 
+def unlisted(sets):
+    """The same sets, answering as if there were too many to list."""
+    sets.list_sets = lambda fixed, limit: None
+    return sets
+
+
 def as_matrix(sets, family):
     return np.array([[arm in members for arm in sets.arms] for members in family], bool)
 
@@ -73,9 +79,9 @@ def check_maximize(sets, matrix, weights, fixed):
     assert chosen @ weights >= (members @ weights).max() - 1e-10 * np.abs(weights).sum()
 
 
-def check_counts(log_counts, members, among=None):
+def check_counts(log_counts, members):
     """No set has more others at any distance than the counts allow."""
-    distances = (members[:, None] != members).sum(axis=2) * (True if among is None else among)
+    distances = (members[:, None] != members).sum(axis=2)
     allowed = np.zeros(members.shape[1] + 1)
     allowed[: len(log_counts)] = np.exp(np.minimum(log_counts, 50))[: len(allowed)]
     for row in distances:

@@ -4,7 +4,7 @@ import pytest
 from scipy.optimize import LinearConstraint, milp
 
 import cpe_opt as cpe
-from cpe_opt.sets.search import branching, mip, program
+from cpe_opt.sets.search import mip, program
 from cpe_solvers.arrays import whole_face
 from tests.sets import brute_force as brute
 from tests.sets import searched_cases
@@ -29,12 +29,8 @@ def test_random_programs():
         brute.fuzz(sets, family, rng, 4, tight=True)
 
 
-@pytest.mark.parametrize("nodes", [1, 100])
-def test_bounds_and_counts_hold_without_listing(nodes, monkeypatch):
-    monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-    monkeypatch.setattr(program, "FIRST_NODES", nodes)
-    monkeypatch.setattr(branching, "PROBING_NODES", nodes)
-    for sets, family, rng in random_programs(30, nodes):
+def test_bounds_and_counts_hold_without_listing(any_work):
+    for sets, family, rng in random_programs(30, 1):
         brute.fuzz(sets, family, rng, 3)
         matrix = brute.as_matrix(sets, family)
         for face in whole_face(len(sets.arms)), brute.random_face(rng, matrix):
@@ -42,20 +38,16 @@ def test_bounds_and_counts_hold_without_listing(nodes, monkeypatch):
                 brute.check_counts(sets.log_set_counts(face), members)
 
 
-def test_failing_solvers_cost_time_but_not_truth(monkeypatch):
-    monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-    monkeypatch.setattr(mip.LinearProgram, "solve", lambda *_: None)
-    monkeypatch.setattr(program, "FIRST_NODES", 1)
-    monkeypatch.setattr(program, "solve_mip", lambda *_: mip.Solved([], np.inf))
+def test_failing_solvers_cost_time_but_not_truth(little_work, replace):
+    replace(mip.LinearProgram, solve=lambda *_: None)
+    replace(program, solve_mip=lambda *_: mip.Solved([], np.inf))
     for sets, family, rng in random_programs(6, 2):
         brute.fuzz(sets, family, rng, 2)
 
 
-def test_a_false_claim_of_infeasibility_is_not_believed(monkeypatch):
-    monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-    monkeypatch.setattr(mip.LinearProgram, "solve", lambda *_: None)
-    monkeypatch.setattr(program, "FIRST_NODES", 10_000)
-    monkeypatch.setattr(mip.LinearProgram, "ray", lambda self: np.ones(self._highs.getNumRow()))
+def test_a_false_claim_of_infeasibility_is_not_believed(no_listing, replace):
+    replace(mip.LinearProgram, solve=lambda *_: None, ray=lambda self: np.ones(self._highs.getNumRow()))
+    replace(program, FIRST_NODES=10_000)
     for sets, family, rng in random_programs(4, 3):
         brute.fuzz(sets, family, rng, 2)
 
@@ -82,10 +74,10 @@ def test_a_hard_program_agrees_with_highs():
     )
 
 
-def test_out_of_work_search_reports_its_excess_and_maximize_refuses(monkeypatch):
+def test_out_of_work_search_reports_its_excess_and_maximize_refuses(replace):
     rule, weights = hard_knapsack()
     sets = cpe.BinaryProgram(range(30), rule)
-    monkeypatch.setattr(program, "HIGHS_WORK", 1)
+    replace(program, HIGHS_WORK=1)
     assert sets.search(weights, whole_face(30)).excess > 0
     with pytest.raises(cpe.Error, match="takes too long"):
         sets.maximize(weights, whole_face(30))

@@ -6,23 +6,29 @@ from itertools import compress
 import numpy as np
 import pytest
 
-from cpe_opt.sets import base, rebuild, spanning_tree
-from cpe_opt.sets.assignment import cycles
+import cpe_opt as cpe
+from cpe_opt.sets import rebuild
 from cpe_opt.testing import check_counts, check_margins, check_set
 from cpe_opt.testing.faces import known_faces
 from cpe_solvers.arrays import whole_face
 from tests.sets import searched_cases, structured_cases
+from tests.sets.brute_force import unlisted
 
 CASES = structured_cases.CASES | searched_cases.CASES
 
 
-@pytest.fixture
-def as_if_large(monkeypatch):
-    """Small families take the methods meant for large ones."""
-    monkeypatch.setattr(base, "_COUNTED_SETS", 0)
-    monkeypatch.setattr(cycles, "_FLOYD_WARSHALL_NODES", 0)
-    monkeypatch.setattr(spanning_tree, "_LOOP_EDGES", 0)
-    monkeypatch.setattr(spanning_tree, "_TABLE_NODES", 0)
+def as_if_large(name):
+    """The case unlisted. A graph also gains forced edges, until it takes the methods meant for large ones."""
+    sets, family = CASES[name]()
+    if isinstance(sets, cpe.SpanningTree):
+        forced = {f"bridge {i}": (-i, -i - 1) for i in range(400)}
+        sets = cpe.SpanningTree(sets.edges | forced)
+    elif isinstance(sets, cpe.Assignment):
+        forced = {f"pair {i}": (-1 - i // sets.capacity, -1 - i) for i in range(180 * sets.capacity)}
+        sets = cpe.Assignment(sets.edges | forced, sets.capacity)
+    else:
+        forced = {}
+    return unlisted(sets), [members.union(forced) for members in family]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -31,10 +37,9 @@ def test_agrees_with_enumeration(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.usefixtures("as_if_large")
 def test_methods_for_large_families_agree_with_enumeration(name):
     rng = np.random.default_rng(1)
-    for face in known_faces(*CASES[name](), 8, rng):
+    for face in known_faces(*as_if_large(name), 8, rng):
         check_counts(face, rng)
         for weights in face.weights(rng).values():
             check_margins(face, weights)
@@ -42,10 +47,8 @@ def test_methods_for_large_families_agree_with_enumeration(name):
 
 @pytest.mark.parametrize("name", structured_cases.CASES)
 @pytest.mark.parametrize("large", [False, True])
-def test_margins_describe_the_true_challengers(name, large, request):
-    if large:
-        request.getfixturevalue("as_if_large")
-    sets, family = CASES[name]()
+def test_margins_describe_the_true_challengers(name, large):
+    sets, family = as_if_large(name) if large else CASES[name]()
     rng = np.random.default_rng(2)
     for face in known_faces(sets, family, 6, rng):
         for weights in rng.normal(size=len(sets.arms)), rng.integers(3, size=len(sets.arms)) / 10:

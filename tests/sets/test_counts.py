@@ -38,8 +38,9 @@ def test_symmetric_families_are_counted_exactly(sets, total):
 def test_a_partly_settled_assignment_counts_as_the_smaller_one():
     sets, fixed = cpe.Assignment(grid(10, 10)), whole_face(100)
     fixed[[0, 11]] = IN
-    expected = [comb(8, i) * factorial(i - 1) for i in range(2, 9)]
-    assert counted(sets, fixed)[1][4::2] == pytest.approx(expected)
+    derangements = [1, 2, 9, 44, 265, 1854, 14833]
+    expected = [comb(8, i) * ways for i, ways in enumerate(derangements, 2)]
+    assert counted(sets, fixed)[0][4::2] == pytest.approx(expected)
 
 
 def test_edges_in_no_matching_do_not_count():
@@ -48,7 +49,7 @@ def test_edges_in_no_matching_do_not_count():
     fixed[[row // 4 > column // 4 for row, column in sets.arms]] = OUT  # leaves three 4 x 4 problems
     every_set, neighbours = counted(sets, fixed)
     assert every_set.sum() == pytest.approx(24**3 - 1)
-    assert neighbours.sum() == pytest.approx(3 * 20)
+    assert neighbours[:7] == pytest.approx([0, 0, 0, 0, 3 * 6, 0, 3 * 8])
 
 
 def test_the_worst_tree_of_a_complete_graph_is_a_line():
@@ -70,3 +71,24 @@ def test_long_products_are_bounded_closely_from_above():
     excess = bound - [log(count) for count in exact]
     assert excess[:50] == pytest.approx(0, abs=1e-9)
     assert -1e-9 <= excess.min() <= excess.max() < 4
+
+
+@pytest.mark.parametrize(
+    ("sets", "width"),
+    [
+        (cpe.Assignment(grid(4, 12), capacity=3), 8),
+        (cpe.Assignment([(row, column) for row, column in grid(16, 16) if row // 4 == column // 4]), 8),
+        (cpe.Explicit(combinations(range(8), 4)), 2),
+    ],
+    ids=repr,
+)
+def test_the_farthest_neighbour_is_nearer_than_the_farthest_set(sets, width):
+    assert cpe.theory.width(sets) == width < np.flatnonzero(counted(sets)[0]).max()
+
+
+def test_long_collections_are_bounded_from_above():
+    """With 3 pieces of size 2, exp(P) has the coefficient 3^i / i! at 2i."""
+    bound = counts.log_collections(counts.log_of([0, 0, 3] + [0] * 200))[2::2]
+    excess = bound - [i * log(3) - log(factorial(i)) for i in range(1, 102)]
+    assert excess[:40] == pytest.approx(0, abs=1e-9)
+    assert excess.min() >= -1e-9

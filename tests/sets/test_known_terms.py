@@ -90,11 +90,9 @@ def mixed_program(rng, kinds, sign):
 
 
 @pytest.fixture(params=["as it comes", "by the solver"])
-def route(request, monkeypatch):
+def route(request):
     if request.param == "by the solver":
-        monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-        monkeypatch.setattr(program, "FIRST_NODES", 1)
-        monkeypatch.setattr(program, "QUICK_NODES", 1)
+        request.getfixturevalue("little_work")
     return request.param
 
 
@@ -325,10 +323,9 @@ def test_bad_cp_sat_input():
 
 
 @pytest.mark.parametrize("solver", ["HiGHS", "CP-SAT"])
-def test_a_watcher_stops_a_long_solve_and_the_view_goes_on(solver, monkeypatch):
+def test_a_watcher_stops_a_long_solve_and_the_view_goes_on(solver, little_work, replace):
     """A market split, which no solver closes. Without the stop, this test would not end."""
-    monkeypatch.setattr(program, "PROOF", 10**3)
-    monkeypatch.setattr(program, "FIRST_NODES", 1)
+    replace(program, PROOF=10**3)
     rows = np.random.default_rng(0).integers(100, size=(6, 50))
     rules = LinearConstraint(
         rows * (1 if solver == "HiGHS" else np.r_[10**7, np.ones(49)]), ub=rows.sum(axis=1) // 2
@@ -394,11 +391,8 @@ def test_opening_costs_change_the_certified_set_and_are_stored(tmp_path):
     assert cpe.Study.open(tmp_path / "depots.db").result().best == result.best
 
 
-def test_a_program_too_hard_to_prove_ends_with_a_bound_that_holds(monkeypatch):
-    for name in "HIGHS_WORK", "FIRST_NODES", "LEADER_NODES", "QUICK_NODES", "SCREENING_NODES", "DIVE":
-        monkeypatch.setattr(program, name, 1)
-    monkeypatch.setattr(program, "MOST_LISTED_ARMS", 0)
-    monkeypatch.setattr(program, "solve_mip", lambda rows, objective, *_: Solved([], 1e3))
+def test_a_program_too_hard_to_prove_ends_with_a_bound_that_holds(little_work, replace):
+    replace(program, solve_mip=lambda *_: Solved([], 1e3))
     rows = np.random.default_rng(0).uniform(1, 9, (4, 24))
     rule, means = LinearConstraint(rows, ub=40), rows.sum(axis=0)
     result = run(cpe.BinaryProgram(range(24), rule), means, tolerance=0.01)

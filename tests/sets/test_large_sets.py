@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets.assignment import cycles, listing
+from cpe_opt.sets import assignment
 from cpe_solvers.arrays import OPEN, whole_face
 from tests.sets.structured_cases import grid, sparse_pairs
 
@@ -49,13 +49,15 @@ def test_the_best_tree_agrees_with_networkx():
     assert weights @ chosen == pytest.approx(nx.maximum_spanning_tree(graph).size("weight"))
 
 
-def test_far_challengers_are_reported_in_part(monkeypatch):
-    sets, weights = cpe.Assignment(grid(8, 8)), np.random.default_rng(0).normal(size=64)
-    margins = sets.margins(weights, whole_face(64))
-    everything = set(zip(*margins.differences(), strict=True))
-    monkeypatch.setattr(cycles, "_TRACED_CYCLES", 8)
-    reported = set(zip(*margins.differences(), strict=True))
-    assert {(a, b) for a, b in everything if a == b or margins.chosen[a]} <= reported < everything
+def test_far_challengers_are_reported_in_part():
+    sets, weights = cpe.Assignment(grid(145, 145)), np.random.default_rng(0).normal(size=145**2)
+    margins = sets.margins(weights, whole_face(len(weights)))
+    owners, others = margins.differences()
+    assert sorted(owners[owners == others]) == list(range(len(weights)))
+    drops = np.bincount(owners, np.where(margins.chosen, weights, -weights)[others])
+    whole = np.isclose(drops, margins.loss)
+    assert whole[margins.chosen].all()
+    assert margins.loss[whole & ~margins.chosen].max() <= margins.loss[~whole].min() < np.inf
 
 
 def test_a_long_ring_has_two_matchings():
@@ -63,6 +65,6 @@ def test_a_long_ring_has_two_matchings():
     assert sets.list_sets(whole_face(600), 2).sum(axis=0).tolist() == [1] * 600
 
 
-def test_matchings_are_listed_through_the_oracle_after_too_many_dead_ends(monkeypatch):
-    monkeypatch.setattr(listing, "_STEPS_PER_SLOT", 0)
+def test_matchings_are_listed_through_the_oracle_after_too_many_dead_ends(replace):
+    replace(assignment, _STEPS_PER_SLOT=0)
     assert len(np.unique(cpe.Assignment(grid(4, 4)).list_sets(np.full(16, OPEN, np.int8), 24), axis=0)) == 24

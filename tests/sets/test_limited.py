@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets.search import branching, knapsack, lagrangian, program
 from cpe_solvers.arrays import whole_face
 from tests.sets import brute_force as brute
 
@@ -72,16 +71,7 @@ def test_one_limit_and_two(parent):
 
 
 @pytest.mark.parametrize("parent", PARENTS)
-@pytest.mark.parametrize("nodes", [1, 50])
-def test_bounds_hold_with_little_work(parent, nodes, monkeypatch):
-    monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-    monkeypatch.setattr(program, "FIRST_NODES", nodes)
-    monkeypatch.setattr(lagrangian.Priced, "list_sets", lambda *_: None)
-    monkeypatch.setattr(lagrangian, "NODES", nodes)
-    monkeypatch.setattr(branching, "PROBING_NODES", nodes)
-    monkeypatch.setattr(knapsack, "WHOLE", 0)
-    monkeypatch.setattr(knapsack, "CORES", (2, 5))
-    monkeypatch.setattr(knapsack, "MOST_CHOICES", 10 * nodes)
+def test_bounds_hold_with_little_work(parent, any_work):
     rng = np.random.default_rng(2)
     for _ in range(5):
         sets, family = limited(*parent(rng), rng)
@@ -90,10 +80,8 @@ def test_bounds_hold_with_little_work(parent, nodes, monkeypatch):
 
 
 @pytest.mark.parametrize("parent", PARENTS)
-def test_costs_of_wildly_uneven_size(parent, monkeypatch):
+def test_costs_of_wildly_uneven_size(parent, no_listing):
     """GLOP calls some of these LPs infeasible although they are not."""
-    monkeypatch.setattr(program, "list_solutions", lambda *_: None)
-    monkeypatch.setattr(lagrangian.Priced, "list_sets", lambda *_: None)
     rng = np.random.default_rng(4)
     for _ in range(12):
         sets, family = parent(rng)

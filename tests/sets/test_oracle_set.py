@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets import oracle_set, recognition
+from cpe_opt.sets import recognition
 from cpe_solvers.arrays import whole_face
 from tests.sets import brute_force as brute
 
@@ -12,9 +12,8 @@ def hidden(sets):
 
 
 @pytest.mark.parametrize("calls", [1, 8])
-def test_random_families(calls, monkeypatch):
-    monkeypatch.setattr(oracle_set, "MOST_LISTED", 0)
-    monkeypatch.setattr(recognition, "CALLS_PER_ARM", calls)
+def test_random_families(calls, replace):
+    replace(recognition, CALLS_PER_ARM=calls)
     rng = np.random.default_rng(calls)
     for trial in range(30):
         rows = (
@@ -22,11 +21,12 @@ def test_random_families(calls, monkeypatch):
         )
         matrix = np.unique(rows > 0, axis=0)
         sets = cpe.OracleSet(range(9), lambda weights, matrix=matrix: matrix[np.argmax(matrix @ weights)])
+        brute.unlisted(sets)
         for _ in range(3):
             face = brute.random_face(rng, matrix)
             brute.check_oracle(sets, matrix, brute.random_weights(rng, 9), face, tight=True)
             if len(members := brute.on_face(matrix, face)):
-                brute.check_counts(sets._log_set_bound(sets._tighten(face)), members)
+                brute.check_counts(sets.log_set_counts(face), members)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.sets.path import bounded, counting, cyclic, disjoint
+from cpe_opt.sets.path import acyclic, bounded, cyclic
 from cpe_solvers.arrays import whole_face
 from tests.sets import brute_force as brute
 
@@ -24,11 +24,6 @@ def random_graphs(kind, count, seed=0):
             yield cpe.Path(edges, 0, nodes - 1, directed=kind != "undirected"), family, rng
 
 
-@pytest.fixture
-def no_listing(monkeypatch):
-    monkeypatch.setattr(cyclic, "SOME_CYCLES", -1)
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_small_graphs_are_exact(kind):
     for sets, family, rng in random_graphs(kind, 30):
@@ -36,24 +31,21 @@ def test_small_graphs_are_exact(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS[1:])
-@pytest.mark.parametrize("work", ["usual", "no steps", "no search"])
-def test_bounds_hold_without_listing(kind, work, no_listing, monkeypatch):
-    if work != "usual":
-        monkeypatch.setattr(disjoint, "VISITS", 1)
-        monkeypatch.setattr(bounded, *(("SEARCH_STEPS", -2) if work == "no steps" else ("MOST_NEGATIVE", -1)))
+def test_bounds_hold_without_listing(kind, any_work):
     for sets, family, rng in random_graphs(kind, 25):
         brute.fuzz(sets, family, rng, 6)
 
 
 @pytest.mark.parametrize("kind", KINDS[1:])
-def test_a_thorough_twin_is_exact_where_walks_are_not(kind, no_listing, monkeypatch):
-    monkeypatch.setattr(bounded, "MOST_NEGATIVE", -1)
+def test_a_thorough_twin_is_exact_where_walks_are_not(kind, little_work, replace):
+    replace(bounded, MOST_NEGATIVE=-1)
     loose = 0
     for sets, family, rng in random_graphs(kind, 25):
         weights, face = rng.random(len(sets.arms)), whole_face(len(sets.arms))
         brute.check_oracle(sets.thorough(), brute.as_matrix(sets, family), weights, face)
         assert sets.thorough().search(weights, face).excess < 1e-12
         loose += sets.search(weights, face).excess > 0
+        brute.fuzz(sets, family, rng, 6)
     assert loose
 
 
@@ -66,18 +58,14 @@ def test_margins_are_exact_for_undirected_lengths(no_listing):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("longest_walk", [1, 2, 32])
-def test_structural_counts_are_never_too_low(kind, longest_walk, monkeypatch):
-    monkeypatch.setattr(counting, "LONGEST_WALK", longest_walk)
-    monkeypatch.setattr(counting, "_EXACT_TERMS", 4 * longest_walk)
+def test_structural_counts_are_never_too_low(kind, longest_walk, replace):
+    replace(acyclic, LONGEST_WALK=longest_walk)
+    replace(cyclic, LONGEST_WALK=longest_walk)
     for sets, family, rng in random_graphs(kind, 25):
         matrix = brute.as_matrix(sets, family)
         for face in whole_face(len(sets.arms)), brute.random_face(rng, matrix):
             if len(members := brute.on_face(matrix, face)):
-                brute.check_counts(sets._log_set_bound(face), members)
-                if kind == "acyclic":
-                    # Two paths are neighbours when no third lies within their union.
-                    outside = ~(members[:, None] | members) @ members.T
-                    brute.check_counts(sets._log_neighbour_bound(face), members, (~outside).sum(axis=2) == 2)
+                brute.check_counts(brute.unlisted(sets).log_set_counts(face), members)
 
 
 def test_counts_of_a_layered_net_start_at_its_shortest_detours():
@@ -131,4 +119,4 @@ def test_long_detours_are_counted_where_many_ways_merge():
     approach = itertools.pairwise(["s", *(("approach", i) for i in range(21)), ("fan", 1)])
     fan = [(("fan", node // 2), ("fan", node)) for node in range(2, 2048)]
     sets = cpe.Path([*road, *approach, *fan, *((("fan", leaf), "t") for leaf in range(1024, 2048))], "s", "t")
-    assert np.exp(sets.log_neighbour_counts(whole_face(len(sets.arms)))[66]) == pytest.approx(1024)
+    assert np.exp(sets.log_set_counts(whole_face(len(sets.arms)))[66]) == pytest.approx(1024)

@@ -8,11 +8,12 @@ import pytest
 from scipy.sparse import csr_array
 
 import cpe_opt as cpe
-from cpe_opt.sets.search import lagrangian, relaxation
+from cpe_opt.sets.search import relaxation
+from cpe_opt.sets.search.program import Program
 from cpe_opt.sets.search.relaxation import Relaxation
 from cpe_opt.sets.search.rows import Propagation
 from cpe_solvers.arrays import whole_face
-from cpe_solvers.linear import Box, Rows
+from cpe_solvers.linear import Box, LinearDescription, Rows
 from tests.sets import brute_force as brute
 
 POSITIVE, FREE = (0, None, False), (None, None, False)
@@ -83,12 +84,14 @@ def test_a_known_term_gains_nothing_from_the_solvers_tolerance():
 
 def test_a_point_that_is_not_finite_is_not_feasible():
     """HiGHS has reported such points as solutions."""
-    program = cpe.BinaryProgram([0], [({0: 1, "t": -1}, None, 0)], {"t": POSITIVE})._engine
+    rows = Rows(csr_array([[1.0, -1]]), np.array([-np.inf]), np.zeros(1))
+    box = np.zeros(2), np.array([1, np.inf])
+    program = Program(LinearDescription(rows, *box, np.array([True, False]), continuous=True), 1)
     assert program.admits(np.array([1.0, 1.0]))
     assert not program.admits(np.array([1.0, np.inf]))
 
 
-def test_balanced_duals_are_the_rounding_of_an_exact_solution(monkeypatch):
+def test_balanced_duals_are_the_rounding_of_an_exact_solution(replace):
     by_column = csr_array([[3.0, -1, 0, 5], [0, 1, -7, 0], [1, 1, 1, 1]])
     columns, duals = np.array([True, True, False]), np.array([1 / 3 + 1e-9, 1, 1 / 7, 0])
     balanced = relaxation.balance(by_column, columns, duals)
@@ -97,7 +100,7 @@ def test_balanced_duals_are_the_rounding_of_an_exact_solution(monkeypatch):
         [float(Fraction(y) * scale / step) for step in (3, 1, 7)] == balanced[:3].tolist()
         for y, scale in zip(balanced[:3], (3, 1, 7), strict=True)
     )
-    monkeypatch.setattr(relaxation, "MOST_PRODUCTS", 0)
+    replace(relaxation, MOST_PRODUCTS=0)
     assert not relaxation.balance(by_column, np.ones(3, bool), duals).any()
 
 
@@ -115,8 +118,7 @@ def test_a_continuous_slack_does_not_hide_a_small_violation():
 
 @pytest.mark.parametrize("refund", [0, -1], ids=["never fits", "may fit"])
 @pytest.mark.parametrize("huge", [1e12, 1e15, 1e16, 1e18])
-def test_a_huge_cost_hides_no_set_within_the_limit(huge, refund, monkeypatch):
-    monkeypatch.setattr(lagrangian.Priced, "list_sets", lambda *_: None)
+def test_a_huge_cost_hides_no_set_within_the_limit(huge, refund, no_listing):
     rules = [({0: 2, 1: 5, 2: 1, 3: 4, "t": -1}, 2, 2), ({4: 1}, 0, 0)]
     costs = {0: 5, 1: 6, 2: huge, 3: 4, 4: refund * huge}
     sets = cpe.BinaryProgram(range(5), rules, {"t": POSITIVE}).limit(costs, at_most=5)

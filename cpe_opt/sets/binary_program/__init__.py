@@ -115,16 +115,6 @@ class BinaryProgram(SearchedSet):
     def list_sets(self, fixed: Face, limit: int) -> Mask | None:
         return self._engine.list_sets(fixed, limit)
 
-    def log_set_counts(self, fixed: Face) -> Vector:
-        if isinstance(self._engine, DecisionSet):
-            return self._engine.log_set_counts(fixed)
-        return super().log_set_counts(fixed)
-
-    def log_neighbour_counts(self, fixed: Face) -> Vector:
-        if isinstance(self._engine, DecisionSet):
-            return self._engine.log_neighbour_counts(fixed)
-        return super().log_neighbour_counts(fixed)
-
     def quota_groups(self) -> Integers | None:
         return self._engine.quota_groups() if isinstance(self._engine, DecisionSet) else None
 

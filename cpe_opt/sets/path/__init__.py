@@ -4,31 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Self
 
 import numpy as np
 
-from cpe_opt.sets.base import DecisionSet, Recipe
+from cpe_opt.sets.base import Recipe, StructuredSet
 from cpe_opt.sets.graphs import Edges, graph_of, number_nodes, read_edges
 from cpe_opt.sets.labels import check_size
-from cpe_opt.sets.path import counting, flows
 from cpe_opt.sets.path.acyclic import AcyclicPaths
 from cpe_opt.sets.path.cyclic import CyclicPaths
 from cpe_opt.sets.path.network import Network, restrict
+from cpe_opt.sets.search import constraints
 from cpe_opt.sets.search.branching import decides, is_exact
-from cpe_opt.sets.search.faces import per_face
 from cpe_opt.sets.search.program import Program
 from cpe_solvers.arrays import Face, Mask, Vector, whole_face
 from cpe_solvers.errors import Error
 from cpe_solvers.family import Margins, Optimum
-from cpe_solvers.linear import LinearDescription
+from cpe_solvers.linear import LinearDescription, Rows, rows_at_least, stack_rows
 
 MAX_EDGES = 200_000
+_LEAST_FLOW, _LEAST_VIOLATION, _MOST_CUTS = 1e-6, 1e-3, 50
 
 
-class Path(DecisionSet):
+class Path(StructuredSet):
     """A path from `source` to `target` that visits no node twice. The graph may have cycles.
 
     >>> import cpe_opt as cpe
@@ -48,32 +48,31 @@ class Path(DecisionSet):
         self.arms = tuple(self.edges)
         self.source, self.target, self.directed = source, target, bool(directed)
         self._whole = self._read_network()
-        if (paths := self._paths(whole_face(len(self.arms)))) is None:
+        if not isinstance(paths := self._on(whole_face(len(self.arms))), AcyclicPaths | CyclicPaths):
             advice = " along the edges' directions" if directed else ""
             raise Error(f"there is no path from {source!r} to {target!r}{advice}")
         self._all_paths, self._thorough = paths, False
 
     def maximize(self, weights: Vector, fixed: Face) -> Mask | None:
-        best = self._quick_search(weights, fixed)
+        best = super().search(weights, fixed)
         if best is None or is_exact(best, weights, fixed):
             return None if best is None else best.chosen
         return self._program.maximize(weights, fixed)
 
     def search(self, weights: Vector, fixed: Face) -> Optimum | None:
-        best = self._quick_search(weights, fixed)
+        best = super().search(weights, fixed)
         if self._thorough and best and not is_exact(best, weights, fixed):
             return self._program.search(weights, fixed, best.chosen)
         return best
 
     def margins(self, weights: Vector, fixed: Face) -> Margins | None:
-        paths = self._paths(fixed)
-        margins = None if paths is None else paths.margins(weights)
+        margins = super().margins(weights, fixed)
         if self._thorough and margins and not is_exact(margins, weights, fixed):
             return self._program.margins(weights, fixed, margins.chosen)
         return margins
 
     def refute(self, weights: Vector, fixed: Face, floor: float) -> Optimum | None:
-        best = self._quick_search(weights, fixed)
+        best = super().search(weights, fixed)
         if best is None or is_exact(best, weights, fixed) or decides(best, weights, fixed, floor):
             return best
         return self._program.refute(weights, fixed, floor, best.chosen)
@@ -89,15 +88,11 @@ class Path(DecisionSet):
         twin._thorough, twin._program = True, self._program
         return twin
 
-    def list_sets(self, fixed: Face, limit: int) -> Mask | None:
-        paths = self._paths(fixed)
-        return np.empty((0, len(fixed)), bool) if paths is None else paths.list_sets(limit)
-
     def common_size(self) -> int | None:
         return self._common_size
 
     def linear(self) -> LinearDescription:
-        return flows.describe(self._all_paths.network, len(self.arms))
+        return _describe_flows(self._all_paths.network, len(self.arms))
 
     def _recipe(self) -> Recipe:
         keywords = {"source": self.source, "target": self.target, "directed": self.directed}
@@ -106,16 +101,6 @@ class Path(DecisionSet):
     def _describe(self) -> str:
         kind = "directed" if self.directed else "undirected"
         return f"Path(from {self.source!r} to {self.target!r}, over {len(self.arms):,} {kind} edges)"
-
-    def _log_set_bound(self, fixed: Face) -> Vector | None:
-        paths = self._paths(fixed)
-        if isinstance(paths, AcyclicPaths):
-            return counting.log_acyclic_sets(paths)
-        return None if paths is None else counting.log_cyclic_sets(paths.network, fixed)
-
-    def _log_neighbour_bound(self, fixed: Face) -> Vector | None:
-        paths = self._paths(fixed)
-        return counting.log_detours(paths) if isinstance(paths, AcyclicPaths) else None
 
     def _read_network(self) -> Network:
         ends, nodes = number_nodes(chain.from_iterable(self.edges.values()))
@@ -131,18 +116,13 @@ class Path(DecisionSet):
         network = Network(len(nodes), source, target, tail, head, arm, self.directed)
         return network.keep((tail != head) & (head != source) & (tail != target))
 
-    @per_face
-    def _paths(self, fixed: Face) -> AcyclicPaths | CyclicPaths | None:
+    def _restrict(self, fixed: Face) -> AcyclicPaths | CyclicPaths | None:
         network = restrict(self._whole, fixed)
         if network is None:
             return None
         if network.ordered:
             return AcyclicPaths(network, fixed.copy())
         return CyclicPaths(network, fixed.copy(), self._search_program)
-
-    def _quick_search(self, weights: Vector, fixed: Face) -> Optimum | None:
-        paths = self._paths(fixed)
-        return None if paths is None else paths.search(weights)
 
     def _search_program(self, weights: Vector, fixed: Face) -> Optimum | None:
         return self._program.search(weights, fixed)
@@ -158,3 +138,67 @@ class Path(DecisionSet):
         ones = np.ones(len(paths.network.arm))
         longest = paths.largest_total(ones)
         return round(longest) if longest == -paths.largest_total(-ones) else None
+
+
+def _describe_flows(network: Network, arm_count: int) -> LinearDescription:
+    """One unit of flow, and with cycles also cuts against detached loops.
+
+    An undirected network gets a further column for each arc, which sum to their edges' columns.
+    """
+    from scipy.sparse import csr_array
+
+    arcs, nodes = np.arange(len(network.arm)), network.node_count
+    column = network.arm if network.directed else arm_count + arcs
+    width = arm_count if network.directed else arm_count + len(arcs)
+
+    supply = np.zeros(nodes)
+    supply[[network.source, network.target]] = 1, -1
+    entries = np.repeat([1.0, -1.0], len(arcs)), (np.append(network.tail, network.head), np.tile(column, 2))
+    blocks = [Rows(csr_array(entries, shape=(nodes, width)), supply, supply)]
+    if not network.directed:
+        arms = np.arange(arm_count)
+        entries = (
+            np.repeat([1.0, -1.0], [len(arcs), arm_count]),
+            (np.append(network.arm, arms), np.append(column, arms)),
+        )
+        blocks.append(
+            Rows(csr_array(entries, shape=(arm_count, width)), np.zeros(arm_count), np.zeros(arm_count))
+        )
+    elif len(useless := np.setdiff1d(np.arange(arm_count), network.arm)):
+        blocks.append(constraints.sums(np.zeros_like(useless), useless, width, 0, [0]))
+    if network.ordered:
+        return constraints.binary(stack_rows(blocks), is_hull=True)
+
+    blocks.append(constraints.sums(network.head, column, width, -np.inf, np.ones(nodes)))
+    cuts = partial(_loop_cuts, network, arm_count)
+    return LinearDescription(stack_rows(blocks), np.zeros(width), np.ones(width), np.ones(width, bool), cuts)
+
+
+def _loop_cuts(network: Network, arm_count: int, point: Vector) -> Rows | None:
+    """A path enters a group of nodes without the source at least as often as it enters any one of them."""
+    column = network.arm if network.directed else arm_count + np.arange(len(network.arm))
+    flow, nodes = point[column], network.node_count
+    entered = np.bincount(network.head, flow, nodes)
+    used = (flow > _LEAST_FLOW) & (network.tail != network.source)
+    ends = np.sort([network.tail[used], network.head[used]], axis=0)
+    links, link = np.unique(ends[0] * nodes + ends[1], return_inverse=True)
+    strength = np.bincount(link, flow[used])
+
+    # Try every group that forms as nodes are joined along the strongest links first. A whole loop is one.
+    first, second = np.divmod(links, nodes)
+    group = np.arange(nodes)
+    cuts: list[Vector] = []
+    for index in np.argsort(-strength, kind="stable").tolist():
+        kept, absorbed = group[first[index]], group[second[index]]
+        if kept == absorbed:
+            continue
+        group[group == absorbed] = kept
+        inside = group == kept
+        entries = entered * inside
+        busiest = entries.argmax()
+        if entries.sum() - strength @ (inside[first] & inside[second]) < entries[busiest] - _LEAST_VIOLATION:
+            terms = (inside[network.head] & ~inside[network.tail]) * 1.0 - (network.head == busiest)
+            cuts.append(np.bincount(column, terms, len(point)).astype(float))
+            if len(cuts) == _MOST_CUTS:
+                break
+    return rows_at_least(np.array(cuts), np.zeros(len(cuts))) if cuts else None

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cpe_opt.sets import graphs
 from cpe_opt.sets.path.detours import Detours
-from cpe_opt.sets.path.network import Network, list_paths
+from cpe_opt.sets.path.network import LARGEST_COUNT, LONGEST_WALK, MOST_PRODUCTS, Network, list_paths
+from cpe_opt.sets.search import counts
+from cpe_opt.sets.search.faces import Restriction
 from cpe_solvers.arrays import OPEN, Face, Mask, Vector
 from cpe_solvers.family import Margins, Optimum
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
-class AcyclicPaths:
+
+class AcyclicPaths(Restriction):
     """The paths of an ordered network."""
 
     def __init__(self, network: Network, fixed: Face) -> None:
@@ -40,6 +47,11 @@ class AcyclicPaths:
         if self.count() > limit:
             return None
         return list_paths(self.network, self.fixed, limit, steps=limit * self.network.node_count)
+
+    def log_set_bound(self) -> Vector:
+        """Two paths differ by detours that share no arc."""
+        others = counts.log_of([self.count() - 1])
+        return np.minimum(counts.log_collections(np.minimum(_log_detours(self), others)), others)
 
     def count(self) -> int:
         ways = [1] + [0] * (self.network.node_count - 1)
@@ -77,3 +89,63 @@ class AcyclicPaths:
             path.append(before[node])
             node = self._tail[before[node]]
         return path[::-1]
+
+
+def _log_detours(paths: AcyclicPaths) -> Vector:
+    """By distance, the paths that leave a given path once and join it again."""
+    network = paths.network
+    ones = np.ones(len(network.arm))
+    longest, shortest = round(paths.largest_total(ones)), -round(paths.largest_total(-ones))
+    forks = np.bincount(network.tail, minlength=network.node_count) > 1
+    most_forks = round(paths.largest_total(forks[network.tail].astype(float)))
+    if not most_forks:
+        return counts.log_of([0])
+
+    # walks[q - 1][i, j] counts the ways of q arcs from fork i to node j.
+    step = graphs.adjacency(network.node_count, network.tail, network.head)
+    walks = [step[np.flatnonzero(forks)]]
+    products = 0.0
+    while len(walks) < min(longest, LONGEST_WALK) and walks[-1].data.max(initial=0) < LARGEST_COUNT:
+        if (products := products + np.diff(step.indptr)[walks[-1].indices].sum()) > MOST_PRODUCTS:
+            break
+        walks.append(walks[-1] @ step)
+    short = np.sort(_short_detours(walks), axis=0)[-most_forks:].sum(axis=0)
+
+    # A longer way is a counted one and then more arcs, each one of those that enter a node. It is also some
+    # arcs, each one of those that leave a node, and then a counted way from the next fork, of any length.
+    known, (entering, leaving) = len(walks), (math.log(step.sum(axis=axis).max()) for axis in (0, 1))
+    ways = counts.log_of([0, *(walk.data.max(initial=0) for walk in walks)])
+    more = np.arange(1, longest - known + 1)
+    ways = np.append(ways, np.minimum(ways[-1] + entering * more, ways.max() + leaving * more))
+    long = np.full(2 * longest + 1, -np.inf)
+    if shortest == longest:  # then a detour is as long as the stretch that it replaces
+        long[2 * known + 2 :: 2] = ways[known + 1 :]
+    elif known < longest:
+        # At distance d, the detour has at most d − 1 arcs. If it has at most `known`, the stretch has more.
+        distance = np.arange(known + 2, len(long))
+        short_ways = np.logaddexp.accumulate(ways)[np.minimum(distance - known - 1, known)]
+        long_ways = np.logaddexp.accumulate(ways[known + 1 :])[np.minimum(distance - 1, longest) - known - 1]
+        long[distance] = np.logaddexp(short_ways, long_ways)
+    detours: Vector = long + math.log(most_forks)
+    detours[: len(short)] = np.logaddexp(detours[: len(short)], counts.log_of(short))
+    return detours
+
+
+def _short_detours(walks: list[csr_array[np.float64, tuple[int, int]]]) -> Vector:
+    """For each fork and distance, a bound on the detours that start there, among those in `walks`."""
+    forks, nodes = walks[0].shape
+    entries = [walk.tocoo() for walk in walks]
+    keys = np.concatenate([entry.row.astype(np.int64) * nodes + entry.col for entry in entries])
+    lengths = np.repeat(np.arange(len(walks)), [entry.nnz for entry in entries])
+    ways = np.concatenate([entry.data for entry in entries])
+    pairs, pair = np.unique(keys, return_inverse=True)
+    detours = np.zeros((forks, 2 * len(walks) + 1))
+    for stretch in range(len(walks)):
+        # The path reaches one node after this many arcs; it may be any that some such walk reaches.
+        reached = np.zeros(len(pairs), bool)
+        reached[pair[lengths == stretch]] = True
+        same = np.flatnonzero(reached[pair])
+        most = np.zeros((forks, len(walks)))
+        np.maximum.at(most, (keys[same] // nodes, lengths[same]), ways[same] - (lengths[same] == stretch))
+        detours[:, stretch + 2 : stretch + 2 + len(walks)] += most
+    return detours

@@ -8,19 +8,88 @@ from __future__ import annotations
 
 import heapq
 import math
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cpe_opt.sets import graphs
 from cpe_opt.sets.path.detours import Detours, WaysToPath
-from cpe_opt.sets.path.disjoint import shortest_through
-from cpe_opt.sets.path.shortest import Roads, Tree
-from cpe_solvers.arrays import IN, OPEN, Integers, Vector
+from cpe_opt.sets.path.network import Network
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Vector
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # The search is tried when at most this many negative edges are within reach, and gets this many steps.
 MOST_NEGATIVE, SEARCH_STEPS = 12, 300
 # How many of the required edges that the shortest walk misses guide the search.
 MOST_WATCHED = 6
+# Visits per node in `shortest_through`. Edges that are not parted by then get a lower bound.
+VISITS = 30
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Shortest walks from one node: their lengths, and each one's last arc or -1."""
+
+    distance: Vector
+    last: Integers
+
+
+class Walks:
+    """Dijkstra's method on fixed arcs. They may be parallel, and a length may be zero or infinite."""
+
+    def __init__(self, node_count: int, tail: Integers, head: Integers) -> None:
+        from scipy.sparse import csr_array
+
+        self._tail, self._head = tail, head
+        pairs, self._pair = np.unique(tail * node_count + head, return_inverse=True)
+        starts = np.searchsorted(pairs, np.arange(node_count + 1) * node_count)
+        layout = (pairs % node_count).astype(np.int32), starts.astype(np.int32)
+        self._graph = csr_array((np.zeros(len(pairs)), *layout), shape=(node_count, node_count))
+
+    def distances(self, lengths: Vector, origins: Integers) -> Vector:
+        """One row per origin."""
+        from scipy.sparse.csgraph import dijkstra
+
+        return np.asarray(dijkstra(self._weighted(lengths), indices=origins))
+
+    def tree(self, lengths: Vector, origin: int) -> Tree:
+        from scipy.sparse.csgraph import dijkstra
+
+        graph = self._weighted(lengths)
+        (distance,), (previous,) = dijkstra(graph, indices=[origin], return_predecessors=True)
+        arcs = np.flatnonzero((previous[self._head] == self._tail) & (lengths == graph.data[self._pair]))
+        last = np.full(len(distance), -1)
+        last[self._head[arcs]] = arcs
+        return Tree(distance, last)
+
+    def _weighted(self, lengths: Vector) -> csr_array[np.float64, tuple[int, int]]:
+        graph = copy(self._graph)  # shares the layout, and skips SciPy's checks of it
+        graph.data = np.full(len(graph.data), np.inf)
+        np.minimum.at(graph.data, self._pair, lengths)
+        return graph
+
+
+class Roads:
+    """What shortest walks on one face need, whatever the weights."""
+
+    def __init__(self, network: Network, fixed: Face) -> None:
+        self.network, self.fixed = network, fixed
+        self.required = fixed[network.arm] == IN
+        # One arc for each edge.
+        self.edges = np.unique(network.arm, return_index=True)[1]
+        self.forward = Walks(network.node_count, network.tail, network.head)
+        self.backward = Walks(network.node_count, network.head, network.tail)
+
+    @cached_property
+    def neighbours(self) -> graphs.Lists:
+        """For each node, its edges as (arm, other end), whatever their direction."""
+        edges = self.network.keep(self.edges)
+        return graphs.incident(edges.node_count, edges.tail, edges.head, edges.arm)
 
 
 class PathSearch:
@@ -198,3 +267,69 @@ def _follow(tree: Tree, node: int, next_node: Integers) -> list[int]:
         arcs.append(arc)
         node = int(next_node[arc])
     return arcs
+
+
+def shortest_through(network: Network, neighbours: graphs.Lists, lengths: Vector) -> Vector:
+    """For each arc of an undirected network, the least length of a simple path that uses its edge.
+
+    Such a path is a pair of disjoint paths that join the source and the target to the edge's ends. Suurballe
+    and Tarjan's method finds every pair in one search like Dijkstra's. It starts from the forest of shortest
+    paths out of source and target, and cuts its nodes loose in order of the extra cost of a second way to
+    them. An edge's pair costs the shortest ways to both ends, plus the extra at which those were parted.
+
+    `neighbours` holds each node's edges as (arm, other end), and `lengths` >= 0 has an entry per arm.
+    """
+    length = lengths.tolist()
+    distance, children, piece = _forest(network, neighbours, length)
+    parted = [math.inf] * len(length)
+    extra = [math.inf] * network.node_count
+    extra[network.source] = extra[network.target] = -math.inf
+    loose = [False] * network.node_count
+    queue = [(0.0, network.target)]
+    visits = VISITS * network.node_count
+    while queue and visits > 0:
+        now, root = heapq.heappop(queue)
+        if loose[root]:
+            continue
+        loose[root] = True
+        members = [root]
+        for node in members:
+            piece[node] = root
+            members += [child for child in children[node] if not loose[child]]
+        visits -= len(members)
+        for node in members:
+            for arm, other in neighbours[node]:
+                if piece[other] != root and parted[arm] == math.inf:
+                    parted[arm] = now
+                    rise = distance[other] - distance[node]
+                    for end, offer in ((node, now + length[arm] + rise), (other, now + length[arm] - rise)):
+                        if offer < extra[end]:
+                            extra[end] = offer
+                            heapq.heappush(queue, (offer, end))
+    reached = queue[0][0] if queue else math.inf
+    ends = np.array(distance)[network.tail] + np.array(distance)[network.head]
+    return np.asarray(ends + lengths[network.arm] + np.minimum(np.array(parted)[network.arm], reached))
+
+
+def _forest(
+    network: Network, neighbours: graphs.Lists, length: list[float]
+) -> tuple[list[float], list[list[int]], list[int]]:
+    """Each node's distance from the nearer of source and target, its children, and that root."""
+    distance = [math.inf] * network.node_count
+    parent = [-1] * network.node_count
+    root = list(range(network.node_count))
+    children: list[list[int]] = [[] for _ in distance]
+    distance[network.source] = distance[network.target] = 0.0
+    queue = [(0.0, node) for node in sorted((network.source, network.target))]
+    while queue:
+        here, node = heapq.heappop(queue)
+        if here > distance[node]:
+            continue
+        if parent[node] >= 0:
+            children[parent[node]].append(node)
+            root[node] = root[parent[node]]
+        for arm, other in neighbours[node]:
+            if here + length[arm] < distance[other]:
+                distance[other], parent[other] = here + length[arm], node
+                heapq.heappush(queue, (distance[other], other))
+    return distance, children, root

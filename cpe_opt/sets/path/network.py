@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from cpe_opt.sets import graphs
 from cpe_solvers.arrays import IN, OUT, Face, Integers, Mask
+
+# Walks are counted exactly up to this length, while that takes no more than this many products, and while
+# floating point holds the numbers exactly. Longer ones are bounded from those.
+LONGEST_WALK, MOST_PRODUCTS, LARGEST_COUNT = 32, 500_000, 2.0**50
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,7 @@ class Network:
     ordered: bool = False
 
     def keep(self, arcs: Mask | Integers) -> Network:
-        tail, head, arm = self.tail[arcs], self.head[arcs], self.arm[arcs]
-        return Network(
-            self.node_count, self.source, self.target, tail, head, arm, self.directed, self.ordered
-        )
+        return replace(self, tail=self.tail[arcs], head=self.head[arcs], arm=self.arm[arcs])
 
     def renumber(self, nodes: Integers, *, ordered: bool) -> Network:
         """The same with `nodes[i]` named i, and the arcs sorted by their ends."""
@@ -40,21 +42,13 @@ class Network:
         return renamed.keep(np.argsort(tail * len(nodes) + head, kind="stable"))
 
     @cached_property
-    def leaving(self) -> list[list[tuple[int, int]]]:
-        """For each node, its arcs with their heads."""
-        return adjacency(self.node_count, self.tail, self.head)
+    def leaving(self) -> graphs.Lists:
+        return graphs.leaving(self.node_count, self.tail, self.head)
 
     def mask(self, arcs: list[int], arm_count: int) -> Mask:
         chosen = np.zeros(arm_count, bool)
         chosen[self.arm[arcs]] = True
         return chosen
-
-
-def adjacency(node_count: int, tail: Integers, head: Integers) -> list[list[tuple[int, int]]]:
-    leaving: list[list[tuple[int, int]]] = [[] for _ in range(node_count)]
-    for arc, (start, end) in enumerate(zip(tail.tolist(), head.tolist(), strict=True)):
-        leaving[start].append((arc, end))
-    return leaving
 
 
 def restrict(whole: Network, fixed: Face) -> Network | None:
@@ -80,7 +74,7 @@ def restrict(whole: Network, fixed: Face) -> Network | None:
         network = network.renumber(order, ordered=True)
         if required.any():
             network = _connected(_through(network, required))
-    if not len(network.arm) or not network.mask(list(range(len(network.arm))), len(fixed))[required].all():
+    if not len(network.arm) or not np.bincount(network.arm, minlength=len(fixed))[required].all():
         return None
     return network.renumber(np.union1d(network.tail, network.head), ordered=network.ordered)
 
@@ -103,23 +97,13 @@ def _respect_degrees(network: Network, required: Mask) -> Network | None:
     return network.keep(needed | ((leaving[network.tail] < room) & (entering[network.head] < room)))
 
 
-def _reachable(node_count: int, tail: Integers, head: Integers, start: int) -> Mask:
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import breadth_first_order
-
-    graph = csr_array(
-        (np.ones(len(tail)), (tail.astype(np.int32), head.astype(np.int32))), shape=(node_count,) * 2
-    )
-    reached = np.zeros(node_count, bool)
-    reached[breadth_first_order(graph, start, return_predecessors=False)] = True
-    return reached
-
-
 def _connected(network: Network) -> Network:
     """The arcs on some walk from the source to the target."""
-    reached = _reachable(network.node_count, network.tail, network.head, network.source)
-    reaching = _reachable(network.node_count, network.head, network.tail, network.target)
-    useful = reached[network.tail] & reaching[network.head]
+    nodes, tail, head = network.node_count, network.tail, network.head
+    reached, reaching = np.zeros((2, nodes), bool)
+    reached[graphs.breadth_first(nodes, tail, head, network.source, directed=True)[0]] = True
+    reaching[graphs.breadth_first(nodes, head, tail, network.target, directed=True)[0]] = True
+    useful = reached[tail] & reaching[head]
     return network if useful.all() else network.keep(useful)
 
 
@@ -147,36 +131,9 @@ def _through(network: Network, required: Mask) -> Network:
 
 def _in_block(network: Network) -> Network:
     """The arcs that, directions aside, share a biconnected block with a link from source to target."""
-    source, target = network.source, network.target
-    neighbours = adjacency(
-        network.node_count, np.append(network.tail, network.head), np.append(network.head, network.tail)
-    )
-    # NetworkX takes two to three times as long, on every face of a run.
-    # Hopcroft and Tarjan's search, entered by that link. `block` loses each subtree that hangs on one node.
-    depth = {source: 0, target: 1}
-    block = [source, target]
-    low = dict(depth)
-    stack = [(target, iter(neighbours[target]), 1)]
-    while stack:
-        node, rest, place = stack[-1]
-        for _, other in rest:
-            if other not in depth:
-                depth[other] = low[other] = depth[node] + 1
-                stack.append((other, iter(neighbours[other]), len(block)))
-                block.append(other)
-                break
-            if depth[other] < low[node]:
-                low[node] = depth[other]
-        else:
-            stack.pop()
-            if stack:
-                parent = stack[-1][0]
-                low[parent] = min(low[parent], low[node])
-                if low[node] >= depth[parent]:
-                    del block[place:]
-    inside = np.zeros(network.node_count, bool)
-    inside[block] = True
-    return network.keep(inside[network.tail] & inside[network.head])
+    tail, head = np.append(network.tail, network.source), np.append(network.head, network.target)
+    block = graphs.blocks(network.node_count, tail, head, network.source)
+    return network.keep(block[:-1] == block[-1])
 
 
 def list_paths(network: Network, fixed: Face, limit: int, steps: int) -> Mask | None:

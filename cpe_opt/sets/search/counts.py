@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from math import log
+from math import exp, log
 
 import numpy as np
 
@@ -48,14 +48,6 @@ def least(*bounds: Vector | None) -> Vector:
     return np.asarray(np.min([bound[:length] for bound in given], axis=0))
 
 
-def log_sum(terms: Iterable[Vector]) -> Vector:
-    terms = list(terms)
-    total = np.full(max(map(len, terms), default=1), -np.inf)
-    for term in terms:
-        total[: len(term)] = np.logaddexp(total[: len(term)], term)
-    return total
-
-
 def log_product(factors: Iterable[Vector]) -> Vector:
     """Counts for independent choices, each with a constant term of 1.
 
@@ -88,6 +80,24 @@ def log_swap_product(inside: Iterable[int], outside: Iterable[int]) -> Vector:
     return log_product(factor for group, times in groups.items() for factor in [log_swaps(*group)] * times)
 
 
+def log_collections(pieces: Vector) -> Vector:
+    """From counts of pieces P(x) by size, those of their collections by total size: at most exp(P(x))."""
+    sizes = np.arange(len(pieces))
+    total = np.zeros(len(pieces))
+    marked = pieces + log_of(sizes)
+    for size in range(1, min(len(pieces), _EXACT_TERMS)):  # from the derivative of exp(P)
+        total[size] = np.logaddexp.reduce(marked[1 : size + 1] + total[size - 1 :: -1]) - log(size)
+    if len(pieces) > _EXACT_TERMS:
+        # For every x > 0, the coefficient of x^i is at most exp(P(x)) / x^i.
+        bounds = np.full(len(pieces), np.inf)
+        for log_x in -np.append(0, np.geomspace(0.02, 16, 40)):
+            value = exp(min(np.logaddexp.reduce(pieces + sizes * log_x), 700))
+            bounds = np.minimum(bounds, value - sizes * log_x)
+        total[_EXACT_TERMS:] = bounds[_EXACT_TERMS:]
+    total[0] = -np.inf
+    return total
+
+
 def _first_terms(first: Vector, second: Vector) -> Vector:
     first, second = first[:_EXACT_TERMS], second[:_EXACT_TERMS]
     rows = np.arange(len(second))[:, None]
@@ -102,8 +112,8 @@ def _evaluate(polynomial: Vector, log_x: Vector) -> Vector:
     return np.concatenate([np.logaddexp.reduce(polynomial + np.outer(x, degrees), axis=1) for x in blocks])
 
 
-def count_listed(sets: Mask, among: Mask | None = None) -> Vector:
-    """By distance, the most sets around any one of the rows. `among` marks the pairs that count."""
+def count_listed(sets: Mask) -> Vector:
+    """By distance, the most sets around any one of the rows."""
     varying = sets[:, (sets != sets[:1]).any(axis=0)].astype(np.float32)  # exact below 2^24
     sizes = varying.sum(axis=1)
     width = int(2 * sizes.max(initial=0)) + 1
@@ -111,31 +121,8 @@ def count_listed(sets: Mask, among: Mask | None = None) -> Vector:
     for start in range(0, len(sets), _BLOCK_ROWS):
         block = slice(start, start + _BLOCK_ROWS)
         distance = (sizes[block, None] + sizes - 2 * varying[block] @ varying.T).astype(np.int64)
-        if among is not None:
-            distance *= among[block]
         cells = distance + width * np.arange(len(distance))[:, None]
         around = np.bincount(cells.ravel(), minlength=width * len(distance)).reshape(-1, width)
         np.maximum(most, around.max(axis=0), out=most)
     most[0] = 0
     return log_of(most)
-
-
-def possible_neighbours(sets: Mask) -> Mask:
-    """All pairs of rows but those that share their midpoint with another pair, and so span no edge."""
-    first, second = np.triu_indices(len(sets), 1)
-    varying = sets[:, (sets != sets[:1]).any(axis=0)]
-    hashes = varying @ np.random.default_rng(0).integers(2**40, size=varying.shape[1])
-    sums = hashes[first] + hashes[second]
-    order = np.argsort(sums)
-    equal = np.flatnonzero(np.diff(sums[order]) == 0)
-    one, other = order[equal], order[equal + 1]
-    # Equal hashes only suggest equal sums, so compare the sets themselves, 64 arms at a time.
-    words = np.packbits(np.pad(varying, [(0, 0), (0, -varying.shape[1] % 64)]), axis=1)
-    same = np.ones(len(equal), dtype=bool)
-    for word in np.ascontiguousarray(words).view(np.uint64).T:
-        a, b, c, d = word[first[one]], word[second[one]], word[first[other]], word[second[other]]
-        same &= (a & b == c & d) & (a | b == c | d)
-    apart = np.concatenate([one[same], other[same]])
-    possible = np.ones((len(sets), len(sets)), dtype=bool)
-    possible[first[apart], second[apart]] = possible[second[apart], first[apart]] = False
-    return possible

@@ -1,13 +1,15 @@
-"""Work that depends on the face alone, and weights as a face sees them."""
+"""A family restricted to a face, and weights as a face sees them."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 
 import numpy as np
 
+from cpe_opt.sets.search import counts
 from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.family import Margins, Optimum
 from cpe_solvers.rounding import common_part, relative_error
@@ -16,6 +18,67 @@ Owner = TypeVar("Owner")
 Value = TypeVar("Value")
 
 _FACES_KEPT = 4
+# Counting compares all pairs of sets, arm by arm.
+_COUNTED_SETS, _COUNTING_WORK = 10_000, 2e10
+
+
+class Restriction(ABC):
+    """The sets of one face. It does once what does not depend on the weights, and ignores fixed arms'."""
+
+    @abstractmethod
+    def search(self, weights: Vector) -> Optimum | None:
+        """None if the face turns out to have no set."""
+
+    @abstractmethod
+    def margins(self, weights: Vector) -> Margins | None:
+        """Likewise."""
+
+    @abstractmethod
+    def list_sets(self, limit: int) -> Mask | None:
+        """None if there are more than `limit`."""
+
+    @abstractmethod
+    def log_set_bound(self) -> Vector:
+        """As `DecisionSet.log_set_counts`, for a face with a set, whose open arms can all be in or out."""
+
+
+class SetTable(Restriction):
+    """Exact answers by matrix products. `sets` has one set per row, and `known` their known terms."""
+
+    def __init__(self, sets: Mask, known: Vector | float = 0.0) -> None:
+        self.sets, self.known = sets, known
+        self._arms = np.flatnonzero(sets.any(axis=0) & ~sets.all(axis=0))
+        self._members = np.ascontiguousarray(sets[:, self._arms].T)
+        self._matrix = self._members.astype(float)
+
+    def search(self, weights: Vector) -> Optimum | None:
+        if not len(self.sets):
+            return None
+        return Optimum(self.sets[np.argmax(weights[self._arms] @ self._matrix + self.known)].copy())
+
+    def margins(self, weights: Vector) -> Margins | None:
+        if not len(self.sets):
+            return None
+        totals = weights[self._arms] @ self._matrix + self.known
+        best = np.argmax(totals)
+        differs = self._members != self._members[:, [best]]
+        challengers = np.where(differs, totals, -np.inf).argmax(axis=1)
+        loss = np.full(len(weights), np.inf)
+        loss[self._arms] = totals[best] - totals[challengers]
+
+        def differences() -> tuple[Integers, Integers]:
+            others, owners = np.nonzero(differs[:, challengers])
+            return self._arms[owners], self._arms[others]
+
+        return Margins(self.sets[best].copy(), 0.0, loss, differences)
+
+    def list_sets(self, limit: int) -> Mask | None:
+        return self.sets.copy() if len(self.sets) <= limit else None
+
+    def log_set_bound(self) -> Vector:
+        if len(self.sets) <= _COUNTED_SETS and len(self.sets) ** 2 * len(self._arms) <= _COUNTING_WORK:
+            return counts.count_listed(self.sets)
+        return np.full(2 * self._members.sum(axis=0).max() + 1, np.log(len(self.sets) - 1))
 
 
 def per_face(method: Callable[[Owner, Face], Value]) -> Callable[[Owner, Face], Value]:
@@ -51,37 +114,6 @@ def levelled(
     part = common_part(weights[fixed == OPEN])
     taken = part * (common_size - int(np.count_nonzero(fixed == IN)))
     return weights - part, fixed, floor - taken - relative_error(common_size) * abs(taken)
-
-
-class SetTable:
-    """Exact answers by matrix products. `sets` has one set per row, and `known` their known terms."""
-
-    def __init__(self, sets: Mask, known: Vector | float = 0.0) -> None:
-        self.sets, self.known = sets, known
-        self._arms = np.flatnonzero(sets.any(axis=0) & ~sets.all(axis=0))
-        self._members = np.ascontiguousarray(sets[:, self._arms].T)
-        self._matrix = self._members.astype(float)
-
-    def search(self, weights: Vector) -> Optimum | None:
-        if not len(self.sets):
-            return None
-        return Optimum(self.sets[np.argmax(weights[self._arms] @ self._matrix + self.known)].copy())
-
-    def margins(self, weights: Vector) -> Margins | None:
-        if not len(self.sets):
-            return None
-        totals = weights[self._arms] @ self._matrix + self.known
-        best = np.argmax(totals)
-        differs = self._members != self._members[:, [best]]
-        challengers = np.where(differs, totals, -np.inf).argmax(axis=1)
-        loss = np.full(len(weights), np.inf)
-        loss[self._arms] = totals[best] - totals[challengers]
-
-        def differences() -> tuple[Integers, Integers]:
-            others, owners = np.nonzero(differs[:, challengers])
-            return self._arms[owners], self._arms[others]
-
-        return Margins(self.sets[best].copy(), 0.0, loss, differences)
 
 
 def swap_margins(weights: Vector, chosen: Mask, arms: Integers, partners: Integers) -> Margins:
