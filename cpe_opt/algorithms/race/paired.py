@@ -390,11 +390,8 @@ class PairedRace(Referee):
         bounds = pruning.bounds(leader, fixed)
         fixed = self._settle([bound.constraint for bound in bounds], leader, fixed)
         views = [FixedView(leader, bound) for bound in bounds if bound.scale]
-        if (
-            self.task.tolerance
-            and (other := pruning.favourite(fixed)) is not None
-            and (other != leader).any()
-        ):
+        other = pruning.favourite(fixed) if self.task.tolerance else None
+        if other is not None and (other != leader).any():
             views += [FixedView(other, bound) for bound in pruning.bounds(other, fixed) if bound.scale]
         return self._best_answer(views, leader, fixed)
 
