@@ -93,11 +93,14 @@ class Ledger:
         return int(id)
 
     def span(self, trial: int) -> Span:
-        arm, position, n = self._spans[3 * trial : 3 * trial + 3]
-        return arm, position, n
+        spans, first = self._spans, 3 * trial
+        return spans[first], spans[first + 1], spans[first + 2]
 
     def arm(self, trial: int) -> int:
         return self._spans[3 * trial]
+
+    def has_values(self, trial: int) -> bool:
+        return trial not in self.pending and trial not in self.replaced
 
     def with_values(self) -> tuple[Integers, Integers]:
         """The ids of the trials that have values, and a row with the span of each."""

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from cpe_opt.algorithms.allowance import Limit
 from cpe_opt.study.interrupts import uninterrupted
 from cpe_opt.study.ledger import Ledger, Span
 from cpe_opt.study.problem import Problem
@@ -32,15 +33,11 @@ class Schedule:
     def __init__(self, problem: Problem, ledger: Ledger, rounds: Rounds, settings: Settings) -> None:
         self._ledger, self._settings = ledger, settings
         self._needed = self._round = self._ahead = _NONE
-        current, cap = rounds.current, settings.batch_cap
+        cap, current = settings.batch_cap, rounds.current
         if rounds.checks:
             arms, ends = np.array(rounds.checks, np.int64).T
             starts = np.minimum([ledger.issued[arm] for arm in arms], ends)
-        elif (
-            current is not None
-            and len(current.arms)
-            and not (rounds.absorbed or rounds.proven or rounds.halt)
-        ):
+        elif current and len(current.arms) and not (rounds.absorbed or rounds.proven or rounds.halt):
             arms = current.arms
             starts, ends = rounds.fresh(arms, rounds.read[arms], current.counts)
             if settings.reads_ahead:
@@ -56,34 +53,41 @@ class Schedule:
         """Whether some of the needed values are not in yet."""
         return self._needed.remain()
 
-    def next(self, most: int, ahead: bool = False) -> list[Span]:
-        """Some of the next trials. Only once the round is all handed out are there any `ahead` of it."""
-        if self._ledger.retries:
-            return self._within_limits(list(islice(self._ledger.retries, most)), may_cut=False)
-        marks = self._ahead if ahead and not self._round.remain() else self._round
-        return self._within_limits(marks.spans(most), may_cut=True) if marks.remain() else []
+    def is_handed_out(self) -> bool:
+        return not (self._ledger.retries or self._round.remain())
 
     def is_unaffordable(self) -> bool:
         """Whether the limits stand in the way of the next trial."""
-        return bool(self._ledger.retries or self._round.remain()) and not self.next(1)
+        return not (self.is_handed_out() or self.next(1, ahead=False))
 
-    def _within_limits(self, spans: list[Span], may_cut: bool) -> list[Span]:
+    def next(self, most: int, ahead: bool) -> list[Span]:
+        """Some of the next trials or, once all that are needed are handed out, of those `ahead`."""
+        if self._ledger.retries:
+            return self._within_limits(list(islice(self._ledger.retries, most)))
+        marks = self._ahead if ahead else self._round
+        return self._within_limits(marks.spans(most)) if marks.remain() else []
+
+    def _within_limits(self, spans: list[Span]) -> list[Span]:
         ledger, budget, max_cost = self._ledger, self._settings.budget, self._settings.max_cost
         if budget is not None:
             left = budget - ledger.reserved
-            for place, (arm, position, n) in enumerate(spans):
+            for place, (_, _, n) in enumerate(spans):
                 if n > left:
-                    spans = spans[:place] + [(arm, position, left)] * (may_cut and left > 0)
+                    spans = self._cut(spans, place, left)
                     break
                 left -= n
         if max_cost is not None and (prices := ledger.prices) is not None:
             money = Decimal(repr(max_cost)) - ledger.reserved_cost
-            for place, (arm, position, n) in enumerate(spans):
+            for place, (arm, _, n) in enumerate(spans):
                 if prices[arm] * n > money:
-                    left = int(money // prices[arm])
-                    return spans[:place] + [(arm, position, left)] * (may_cut and left > 0)
+                    return self._cut(spans, place, int(money // prices[arm]))
                 money -= prices[arm] * n
         return spans
+
+    def _cut(self, spans: list[Span], place: int, n: int) -> list[Span]:
+        """Those before a place, and `n` values of the one there. A retry is all or nothing."""
+        arm, position, _ = spans[place]
+        return spans[:place] if n < 1 or self._ledger.retries else [*spans[:place], (arm, position, n)]
 
     def _affordable_part(
         self, arms: Integers, starts: Integers, ends: Integers, problem: Problem
@@ -94,13 +98,13 @@ class Schedule:
             return None
         starts = np.array([ledger.issued[arm] for arm in arms.tolist()], np.int64)
         needs, share = np.maximum(ends - starts, 0), 1.0
-        if needs.any() and budget is not None:
-            share = min(share, (budget - ledger.reserved) / needs.sum())
-        if max_cost is not None and problem.price is not None and (cost := problem.price[arms] @ needs):
-            share = min(share, (max_cost - float(ledger.reserved_cost)) / cost)
-        totals = np.floor(needs.cumsum() * share + 1e-9).astype(
-            np.int64
-        )  # so that their sum is that share too
+        if budget is not None:
+            share = min(share, Limit(np.ones(len(arms)), budget - ledger.reserved).times(needs))
+        if max_cost is not None and problem.price is not None:
+            money = Limit(problem.price[arms], max_cost - float(ledger.reserved_cost))
+            share = min(share, money.times(needs))
+        # Rounding the running totals keeps the sum at that share too.
+        totals = np.floor(needs.cumsum() * share + 1e-9).astype(np.int64)
         return _interleaved(arms, starts, starts + np.diff(totals, prepend=0), self._settings.batch_cap)
 
 
@@ -117,11 +121,13 @@ class _Marks:
 
     def remain(self) -> bool:
         while not self._over:
-            reached, arms, marks = self._reached, self._arms, self._marks
-            for place in range(self._next, len(marks)):
-                if reached[arms[place]] < marks[place]:
-                    self._next = place
-                    return True
+            reached, arms, marks, place = self._reached, self._arms, self._marks, self._next
+            end = len(marks)
+            while place < end and reached[arms[place]] >= marks[place]:
+                place += 1
+            if place < end:
+                self._next = place
+                return True
             with uninterrupted():  # Ctrl-C ends a generator, and the round would never be complete
                 if (lap := next(self._laps, None)) is None:
                     self._over = True
@@ -131,9 +137,10 @@ class _Marks:
 
     def spans(self, most: int) -> list[Span]:
         """What it takes to reach the next marks of this lap."""
-        reached, spans, first = self._reached, [], self._next
+        reached, arms, marks, spans = self._reached, self._arms, self._marks, []
         further: dict[int, int] = {}
-        for arm, mark in zip(self._arms[first : first + most], self._marks[first : first + most]):  # noqa: B905
+        for place in range(self._next, min(self._next + most, len(marks))):
+            arm, mark = arms[place], marks[place]
             if (position := further.get(arm) or reached[arm]) < mark:
                 further[arm] = mark
                 spans.append((arm, position, mark - position))

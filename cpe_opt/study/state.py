@@ -46,7 +46,7 @@ class State:
 
         self.check(settings)
         self.rounds = Rounds(problem, self.ledger, settings, queries, retired=problem.origin.format == 1)
-        self._schedule = Schedule(problem, self.ledger, self.rounds, settings)
+        self.schedule = Schedule(problem, self.ledger, self.rounds, settings)
 
     def check(self, settings: Settings) -> None:
         """Raise if the study cannot go on under these settings."""
@@ -70,11 +70,10 @@ class State:
             self._check_values(checker)
             Rounds(problem, ledger, settings, None)  # the algorithm may not serve this model
         if not isinstance(settings.on_failure, str):
-            try:
-                for arm in range(len(problem.arms)):
-                    checker.array(arm, settings.on_failure)
-            except Error as error:
-                raise Error(f"on_failure: {error}") from None
+            stand_in = np.array(settings.on_failure, VALUE).tobytes()
+            for arm in range(len(problem.arms)):
+                if fault := checker.screen(arm, stand_in)[1]:
+                    raise Error(f"on_failure: {fault}")
 
     def trials(self, ids: Iterable[int]) -> list[Trial]:
         return self.problem.trials([(id, self.ledger.span(id)) for id in ids], self.ledger.attempts)
@@ -91,7 +90,7 @@ class State:
             return "failure"
         if rounds.finished and not rounds.proven:
             return None if self.due else self._why_finished()
-        if self.ledger.pending or self.due or not self._schedule.is_unaffordable():
+        if self.ledger.pending or self.due or not self.schedule.is_unaffordable():
             return None
         return self._tighter_limit()
 
@@ -123,7 +122,7 @@ class State:
         """Whether there is a choice to make."""
         if self.failures.substituted and self._outage():
             return True
-        return not (self.refused or self._schedule.awaits()) and self.rounds.due
+        return not (self.refused or self.schedule.awaits()) and self.rounds.due
 
     def choose(self) -> Choice:
         if self.failures.substituted and (trials := self._outage()):
@@ -139,7 +138,7 @@ class State:
     def to_ask(self, most: int, ahead: bool) -> list[Span]:
         if self.failures.blocking or self.refused or (self.ledger.retries and self.stop_reason):
             return []
-        return self._schedule.next(most, ahead)
+        return self.schedule.next(most, ahead)
 
     def apply(self, fact: Fact) -> None:
         match fact:
@@ -160,7 +159,7 @@ class State:
                 with watched(lambda: None):  # no timeout may break into a change
                     self._change_course(fact)
                 self.version += 1
-                self._schedule = Schedule(self.problem, self.ledger, self.rounds, self.settings)
+                self.schedule = Schedule(self.problem, self.ledger, self.rounds, self.settings)
         self.rounds.notice()
 
     def _change_course(self, fact: Fact) -> None:

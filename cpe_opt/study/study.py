@@ -145,8 +145,7 @@ class Study:
 
     @property
     def settings(self) -> Settings:
-        with self._journal.lock:
-            return self._journal.current().settings
+        return self._journal.current().settings
 
     @property
     def queries(self) -> list[RecordedQuery]:
@@ -198,8 +197,7 @@ class Study:
         return self._journal.current().recording
 
     def is_pending(self, id: int) -> bool:
-        with self._journal.lock:
-            return id in self._journal.current().ledger.pending
+        return id in self._journal.current().ledger.pending
 
     def trial(self, id: int) -> Trial:
         """The trial that was handed out under this id, told or not."""
@@ -281,11 +279,7 @@ class Study:
             trial = state.ledger.known(id)
             if state.failures.may_measure(trial):
                 self._journal.add(facts.Failed(trial, str(reason), kind))
-            elif not (
-                trial in state.ledger.pending
-                or trial in state.ledger.replaced
-                or trial in state.failures.substituted
-            ):
+            elif state.ledger.has_values(trial) and trial not in state.failures.substituted:
                 raise Error(f"trial {trial} already has a value, so it cannot fail")
         self._journal.advance()
 
@@ -295,9 +289,8 @@ class Study:
             raise Error(f"abandon takes a list of ids, not {ids!r}")
         with self._journal.writing():
             state = self._journal.state
-            if trials := list(
-                filter(state.failures.may_measure, dict.fromkeys(state.ledger.known(id) for id in ids))
-            ):
+            known = dict.fromkeys(map(state.ledger.known, ids))
+            if trials := list(filter(state.failures.may_measure, known)):
                 self._journal.add(facts.Abandoned(trials, str(reason)))
 
     def update(
@@ -421,12 +414,10 @@ class Study:
         return state
 
     def _hand_out(self, state: State, limit: int, may_read_ahead: bool) -> list[Trial]:
-        ledger, trials = state.ledger, list[Trial]()
-        for ahead in (False, True):
-            while len(trials) < limit and (spans := state.to_ask(limit - len(trials), ahead)):
-                first = ledger.asked
-                self._journal.add(facts.Asked(spans))
-                trials += state.problem.trials(enumerate(spans, first), ledger.attempts)
-            if trials or not may_read_ahead:
-                break
+        ledger, ahead = state.ledger, may_read_ahead and state.schedule.is_handed_out()
+        trials: list[Trial] = []
+        while limit and (spans := state.to_ask(limit, ahead)):
+            first, limit = ledger.asked, limit - len(spans)
+            self._journal.add(facts.Asked(spans))
+            trials += state.problem.trials(enumerate(spans, first), ledger.attempts)
         return trials

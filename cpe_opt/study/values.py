@@ -25,7 +25,7 @@ _SHARE_OF_RANGE, _SHARE_OF_ENDS = 2.0**-22, 2.0**-50
 class TrialError(Error):
     """What was told for a trial cannot be taken."""
 
-    trial: Any  # its id, as it was given
+    trial: Any  # its id
 
 
 class RefusedValueError(TrialError):
@@ -54,24 +54,25 @@ class Checker:
             for trial, value in pairs:
                 if type(trial) is not int or (span := pending.get(trial)) is None:
                     span = ledger.span(trial := ledger.known(trial))
-                    closed += [trial] * (trial not in pending and trial not in told)
+                    if trial not in pending and trial not in told:
+                        closed.append(trial)
                 arm, _, n = span
-                if type(value) is np.ndarray and value.shape == (n,) and value.dtype == VALUE:
+                if (kind := type(value)) is np.ndarray and value.shape == (n,) and value.dtype == VALUE:
                     values = value.tobytes()
-                elif n == 1 and (
-                    type(value) in _PLAIN or (type(value) is int and abs(value) <= LARGEST_VALUE)
-                ):
+                elif n == 1 and (kind in _PLAIN or (kind is int and abs(value) <= LARGEST_VALUE)):
                     values = _ONE.pack(value)
                 else:
                     values = self._convert(arm, value, n).tobytes()
                 if told.setdefault(trial, values) is not values:
                     self._require_same(trial, arm, told[trial], values)
+
             # One look at all the values usually spares a look at each trial's.
             if not _within(b"".join(told.values()), *self._narrowest):
-                for trial in told:
+                for trial in list(told):
                     told[trial], fault = self.screen(ledger.arm(trial), told[trial])
                     if fault and trial in pending:
-                        refused[trial] = told[trial]
+                        refused[trial] = told.pop(trial)
+
             for trial in closed:
                 if trial in ledger.replaced:
                     raise Error(f"trial {trial} failed and is retried under another id, so it takes no value")
@@ -83,8 +84,6 @@ class Checker:
             refusal = TrialError(str(error))
             refusal.trial = trial
             raise refusal from None
-        for trial in refused:
-            del told[trial]
         news: list[Told | Refused | Corrected] = [Told(told)] if told else []
         if refused:
             news.append(Refused(refused))
@@ -115,10 +114,11 @@ class Checker:
 
     def array(self, arm: int, given: Any) -> Vector:
         """Any number of one arm's values, which must be in range."""
-        values, fault = self.screen(arm, self._convert(arm, given).tobytes())
+        values = self._convert(arm, given)
+        kept, fault = self.screen(arm, packed := values.tobytes())
         if fault:
             raise Error(fault)
-        return np.frombuffer(values, VALUE).copy()
+        return values if kept is packed else np.frombuffer(kept, VALUE)
 
     def _convert(self, arm: int, given: Any, n: int | None = None) -> Vector:
         try:

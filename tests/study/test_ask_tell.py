@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import cpe_opt as cpe
-from cpe_opt.study import TrialError
+from cpe_opt.study import RefusedValueError, TrialError
 from tests.study.support import (
     COINS,
     PAIR,
@@ -125,6 +125,16 @@ def test_tell_many_is_all_or_none():
     assert running.tell_many([(a, 1), (float(a), 1)]) == 1
     assert running.tell_many(pd.Series({a: 1, b: 0, c: 0})) == 2
     assert streams(running) == {"a": [1], "b": [0], "c": [0]}
+
+
+@pytest.mark.parametrize("form", [float, np.atleast_1d])
+def test_values_told_together_are_each_held_to_their_own_arms_range(form):
+    running = study(noise=cpe.Bounded(0, {"a": 9, "b": 1, "c": 5, "d": 1}))
+    a, b, c, d = (trial.id for trial in running.ask(4))
+    running.tell_many({a: form(7.0), b: form(1 + 1e-9)})
+    with pytest.raises(RefusedValueError, match="bounds 0 to 1") as refusal:
+        running.tell_many({c: form(3.0), d: form(3.0)})
+    assert refusal.value.trial == d and streams(running) == {"a": [7], "b": [1], "c": [3], "d": [3]}
 
 
 @pytest.mark.parametrize("given", [[0.5], 0.5, [(0, 1, 2)], None])

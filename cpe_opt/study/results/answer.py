@@ -157,11 +157,8 @@ class Answer:
         except Stopped:
             chosen, max_loss = _last_best_set(state, halted)
         bounded = max_loss is not None and not (rounds.absorbed or halted) and (face == OPEN).any()
-        frozen, sets, tolerance = (
-            copy_of(algorithm) if bounded else None,
-            rounds.task.sets,
-            state.settings.tolerance,
-        )
+        frozen = copy_of(algorithm) if bounded else None
+        sets, tolerance = rounds.task.sets, state.settings.tolerance
 
         @cache
         def rivals() -> Rivals:
