@@ -1,14 +1,16 @@
 """Bounds must hold where floating point cannot tell a small number from zero."""
 
 from fractions import Fraction
+from functools import partial
 from itertools import permutations, product
 
 import numpy as np
 import pytest
+from scipy.optimize import milp
 from scipy.sparse import csr_array
 
 import cpe_opt as cpe
-from cpe_opt.sets.search import relaxation
+from cpe_opt.sets.search import rational
 from cpe_opt.sets.search.program import Program
 from cpe_opt.sets.search.relaxation import Relaxation
 from cpe_opt.sets.search.rows import Propagation
@@ -82,6 +84,75 @@ def test_a_known_term_gains_nothing_from_the_solvers_tolerance():
         assert sets.known(np.array(chosen, bool)) == pytest.approx(term, abs=0.01)
 
 
+BELOW_3, SMALL = (None, 3, False), (0, 5, False)
+# What the LP solver does to each; its rows; its variables with their costs; and the known term of {1}.
+UNEVEN = {
+    "its tolerance buys part of a known term": (
+        [({0: -2e9, "t": 1}, None, 0), ({0: -3, 1: 3}, 1, None)],
+        {"t": (SMALL, 3e9)},
+        0.0,
+    ),
+    "it fails": ([({0: -2, 1: 5, 2: -4, "t": -3e9}, None, -3)], {"t": (BELOW_3, -5)}, -40 / 3e9),
+    "it fails on an equation": (
+        [
+            ({0: -1e9, 1: -4, 2: 2e9, "u": 2}, None, -1),
+            ({0: 4, 1: 2, 2: -1, "t": 3e9, "u": -2}, None, -3),
+            ({2: 1e9, "t": -4, "u": -3e9}, 1, 1),
+        ],
+        {"t": (BELOW_3, 4e9), "u": (SMALL, 0)},
+        -1e9,
+    ),
+    "it calls a bounded model unbounded": (
+        [({0: -1, 1: 3, 2: 4e9, "t": -3}, -4, None), ({2: -3, "t": -3e9}, None, 5)],
+        {"t": (FREE, 3)},
+        7.0,
+    ),
+}
+
+
+def with_known(rules, variables):
+    auxiliary, known = ({name: given[part] for name, given in variables.items()} for part in (0, 1))
+    return cpe.BinaryProgram(range(3), rules, auxiliary, known=known, goal="max")
+
+
+@pytest.mark.parametrize("name", UNEVEN)
+def test_the_known_term_of_a_very_uneven_model_is_exact(name):
+    *model, term = UNEVEN[name]
+    sets = with_known(*model).for_goal(1).thorough()
+    found = sets.search(np.zeros(3), np.array([0, 1, 0], np.int8))
+    assert sets.known(found.chosen) == pytest.approx(term, rel=1e-12, abs=0)
+
+
+def test_a_small_gain_without_end_is_refused_beside_a_huge_cost():
+    with pytest.raises(cpe.Error, match="bound their variables"):
+        with_known([({0: 4e9, 2: 4, "u": 2}, None, 3)], {"t": (FREE, -2), "u": (POSITIVE, 2e9)})
+
+
+def test_exact_lps_agree_with_scipy():
+    rng, outcomes = np.random.default_rng(0), set()
+    for _ in range(150):
+        matrix, costs = rng.integers(-3, 4, (4, 4)) / 2, rng.integers(-2, 3, 4) / 1
+        high, ends = (
+            rng.integers(-1, 4, 4) / 1,
+            rng.choice([[-np.inf, np.inf], [0, np.inf], [-1, 2], [1, 1]], 4),
+        )
+        low = high - rng.choice([0, 2, np.inf, np.inf], 4)
+        solve = partial(milp, constraints=(matrix, low, high), bounds=tuple(ends.T))
+        exactly = partial(rational.maximize, Rows(csr_array(matrix), low, high), costs, Box(*ends.T))
+        if not solve(0 * costs).success:
+            outcomes.add("empty")
+            assert exactly() is None
+        elif (best := solve(-costs)).success:
+            outcomes.add("solved")
+            total, point = exactly()
+            assert total == pytest.approx(-best.fun) == costs @ point
+        else:
+            outcomes.add("unbounded")
+            with pytest.raises(rational.Unbounded):
+                exactly()
+    assert len(outcomes) == 3
+
+
 def test_a_point_that_is_not_finite_is_not_feasible():
     """HiGHS has reported such points as solutions."""
     rows = Rows(csr_array([[1.0, -1]]), np.array([-np.inf]), np.zeros(1))
@@ -94,14 +165,14 @@ def test_a_point_that_is_not_finite_is_not_feasible():
 def test_balanced_duals_are_the_rounding_of_an_exact_solution(replace):
     by_column = csr_array([[3.0, -1, 0, 5], [0, 1, -7, 0], [1, 1, 1, 1]])
     columns, duals = np.array([True, True, False]), np.array([1 / 3 + 1e-9, 1, 1 / 7, 0])
-    balanced = relaxation.balance(by_column, columns, duals)
+    balanced = rational.balance(by_column, columns, duals)
     assert balanced == pytest.approx(duals, abs=1e-8)
     assert any(
         [float(Fraction(y) * scale / step) for step in (3, 1, 7)] == balanced[:3].tolist()
         for y, scale in zip(balanced[:3], (3, 1, 7), strict=True)
     )
-    replace(relaxation, MOST_PRODUCTS=0)
-    assert not relaxation.balance(by_column, np.ones(3, bool), duals).any()
+    replace(rational, MOST_PRODUCTS=0)
+    assert not rational.balance(by_column, np.ones(3, bool), duals).any()
 
 
 def test_bounds_pass_along_a_chain_of_rows():

@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from cpe_opt.sets.search import rational
 from cpe_opt.sets.search.branching import Pool, Relaxed, Search, require_exact
 from cpe_opt.sets.search.constraints import DIGITS
 from cpe_opt.sets.search.faces import SetTable, per_face
@@ -55,7 +56,7 @@ _DUST = 1e-9
 # A point that misses a row is magnified until the miss is this large, but by no more than this many bits.
 _VISIBLE, _MOST_ZOOM = 1e-3, 24
 _WHOLE_FLOATS = 2.0**53
-_SCALING_ROUNDS, _CLIMBING_STEPS, _FEW_ARMS = 20, 30, 8
+_SCALING_ROUNDS, _CLIMBING_STEPS, _FEW_ARMS, _EXACT_KEPT = 20, 30, 8, 2_000
 
 Answer = TypeVar("Answer", Optimum, Margins)
 
@@ -67,6 +68,7 @@ class _Memory:
     pool: Pool
     relaxation: Relaxation
     moves: dict[bytes, Moves] = field(default_factory=dict)
+    solved_exactly: dict[bytes, tuple[float, Vector] | None] = field(default_factory=dict)
     failures: int = 0  # how often in a row our own nodes have failed to close a tree
     effort: int = PROOF  # it falls with each proof that fails, so that a run never hangs
     solved_at: float = -math.inf  # the pool's clock when a solver was last asked
@@ -80,22 +82,23 @@ class Program(Family):
     """The solutions of `description` and of any further `rules`. Columns may be unbounded."""
 
     def __init__(self, description: LinearDescription, arm_count: int, rules: Rules | None = None) -> None:
-        description = _tightened(description)
-        self.description = description = (
-            _in_even_units(description) if description.continuous else description
-        )
+        given = _tightened(description)
+        self.description = description = _in_even_units(given) if given.continuous else given
         self.arms, self.rules, self.has_known = range(arm_count), rules, description.known is not None
         self.rows = unit_rows(description.rows)
         self.whole = description.whole | (not description.continuous)
         self.box = description.box
-        ends = np.abs([description.low, description.high])
-        self.implied = self.box if np.isfinite(ends).all() else self._propagation.narrow(self.box)
+        is_boxed = bool(np.isfinite([description.low, description.high]).all())
+        self.implied = self.box if is_boxed else self._propagation.narrow(self.box)
         # Closed: the rows alone say which points are sets. Plain: those are also whole, in a finite box.
         self.is_closed = description.lazy_cuts is None and rules is None
         self.is_opaque = rules is not None and not rules.redundant  # only CP-SAT knows a set when it sees one
-        self.is_plain = self.is_closed and not description.continuous and bool(np.isfinite(ends).all())
-        self.is_even = _is_even(self.rows, ends, self.whole)
+        self.is_plain = self.is_closed and not description.continuous and is_boxed
+        self.is_even = _is_even(description)
         self.has_solver = rules is not None or (self.is_closed and (self.is_even or self.is_plain))
+        # Beside uneven numbers a solver's tolerance can buy much. Few continuous columns are solved exactly.
+        self.is_doubtful = description.continuous and not (self.is_even and _is_even(given))
+        self.is_small = description.continuous and rational.is_small(self.rows, ~self.whole)
         self._magnitudes = abs(self.rows.matrix)
         self._inexact = self._magnitudes @ ~self.whole > 0
         self._memory: _Memory | None = None  # without one, no answer depends on earlier ones
@@ -212,9 +215,17 @@ class Program(Family):
         return self._common_size
 
     def require_bounded(self) -> None:
-        """For a program that has a set."""
-        if self.has_known and self._start(np.zeros(len(self.arms)), whole_face(len(self.arms))).unbounded:
-            raise Error("the known terms can be made as good as one likes: bound their variables")
+        """For a program that has a set: no ray of its rows may gain."""
+        if (known := self.description.known) is None:
+            return
+        rays = np.where(np.isinf(ends := np.array([self.implied.low, self.implied.high])), ends, 0.0)
+        if rational.is_small(self.rows, rays[0] < rays[1]):
+            sides = (np.where(np.isinf(side), side, 0.0) for side in (self.rows.low, self.rows.high))
+            rational.maximize(Rows(self.rows.matrix, *sides), known, Box(*rays))
+            return
+        search = self._start(np.zeros(len(self.arms)), whole_face(len(self.arms)))
+        if search.ceiling == math.inf and search.memory.relaxation.unbounded:
+            raise rational.Unbounded
 
     def admits(self, point: Vector) -> bool:
         if not np.isfinite(point).all():
@@ -227,9 +238,13 @@ class Program(Family):
         within = (self.rows.low - leeway <= totals) & (totals <= self.rows.high + leeway)
         return bool(within.all()) and (separate is None or separate(point) is None)
 
+    def beside(self, point: Vector) -> Box:
+        """The box that leaves only the continuous columns free."""
+        return self.box.fix(np.flatnonzero(self.whole), point[self.whole])
+
     def rules_out(self, point: Vector) -> bool:
         """Whether the rows, one at a time, leave the continuous columns no values beside these whole ones."""
-        left = self._propagation.narrow(self.box.fix(np.flatnonzero(self.whole), point[self.whole]))
+        left = self._propagation.narrow(self.beside(point))
         return bool((left.low > left.high).any())
 
     def refine(self, point: Vector, objective: Vector) -> tuple[float, Vector] | None:
@@ -315,14 +330,13 @@ class _ProgramSearch(Search):
         super().__init__(weights, fixed, program.box, memory.pool)
         self._program, self.memory, self._costs = program, memory, program.description.known
         self._objective = np.append(self.weights, np.zeros(len(program.whole) - len(weights)))
+        self._exactly = False
         if self._costs is not None:
             self._objective += self._costs
-            self.magnitude += float(np.abs(self._costs).sum())
-            self.negligible = _DUST * self.magnitude
-
-    @property
-    def unbounded(self) -> bool:
-        return self.memory.relaxation.unbounded
+            self._exactly = program.is_doubtful and program.is_small
+            costs = float(np.abs(self._costs).sum())
+            self.negligible = _DUST * (self.magnitude + (0.0 if self._exactly else costs))
+            self.magnitude += costs
 
     def glance(self, nodes: int) -> None:
         if not self._program.is_opaque:
@@ -423,7 +437,11 @@ class _ProgramSearch(Search):
             found = self._accept(rounded)
         elif program.is_plain:  # packing rows let a point be rounded down, and covering rows up
             found = max(self._accept(np.floor(point + 1e-6)), self._accept(np.ceil(point - 1e-6) + 0.0))
-        if found == -math.inf and not free.any():
+        if not free.any() and program.is_small and (self._exactly or found == -math.inf):
+            if (found := self._accept_exactly(rounded)) == -math.inf:
+                return None
+            bound = min(bound, found + relative_error(0) * abs(found))
+        elif found == -math.inf and not free.any():
             if not program.description.continuous or program.rules_out(rounded):
                 return None
             if (refined := program.refine(rounded, self._objective)) is None:
@@ -441,10 +459,20 @@ class _ProgramSearch(Search):
     def _accept(self, point: Vector) -> float:
         """Offer a point, whose whole columns are whole, if it is feasible."""
         program = self._program
-        doubtful = program.description.continuous and not program.is_even
-        if not program.admits(point) or (doubtful and program.rules_out(point)):
+        if not program.admits(point) or (program.is_doubtful and program.rules_out(point)):
             return -math.inf
-        return self._offer(point)
+        return self._accept_exactly(point) if self._exactly else self._offer(point)
+
+    def _accept_exactly(self, point: Vector) -> float:
+        """Offer the best point that has these whole columns, if there is one."""
+        program, solved = self._program, self.memory.solved_exactly
+        if (key := point[program.whole].tobytes()) not in solved:
+            if len(solved) > _EXACT_KEPT:
+                solved.clear()
+            costs = np.zeros(len(point)) if self._costs is None else self._costs
+            solved[key] = rational.maximize(program.description.rows, costs, program.beside(point))
+        best = solved[key]
+        return -math.inf if best is None else self.offer(best[1], best[0])
 
     def _offer(self, point: Vector) -> float:
         return self.offer(point, 0.0 if self._costs is None else float(self._costs @ point))
@@ -472,9 +500,9 @@ class _ProgramSearch(Search):
         return solved.ceiling, is_borne_out and solved.ceiling < math.inf
 
 
-def _is_even(rows: Rows, ends: Vector, whole: Mask) -> bool:
-    """For rows whose largest coefficients are near 1."""
-    sizes = np.abs(rows.matrix.data)
+def _is_even(description: LinearDescription) -> bool:
+    rows, whole = unit_rows(description.rows), description.whole | (not description.continuous)
+    sizes, ends = np.abs(rows.matrix.data), np.abs([description.low, description.high])
     ends, sides = (np.where(np.isinf(part), 0, part) for part in (ends, np.abs([rows.low, rows.high])))
     modest = (ends <= np.where(whole, _LARGEST_WHOLE, _LARGEST)).all() and (sides <= _LARGEST).all()
     return bool(modest and sizes[sizes > 0].min(initial=1) >= 1 / _EVEN)
