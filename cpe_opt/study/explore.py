@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 from cpe_opt.noise import Noise, PerArm
 from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.results.result import Result
-from cpe_opt.study.running.interface import Options
-from cpe_opt.study.running.runner import run, run_async
+from cpe_opt.study.running.runner import Options, run, run_async
 from cpe_opt.study.study import Study
 from cpe_opt.study.trial import Trial
 from cpe_solvers.errors import Error

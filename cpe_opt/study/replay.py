@@ -12,7 +12,7 @@ import numpy as np
 from cpe_opt.noise import Normal
 from cpe_opt.study.facts import Recording
 from cpe_opt.study.results.result import Result
-from cpe_opt.study.running.display import display
+from cpe_opt.study.running.runner import display
 from cpe_opt.study.study import Study
 from cpe_opt.study.trial import Trial
 from cpe_opt.study.values import Checker

@@ -18,8 +18,7 @@ from cpe_opt.study import facts
 from cpe_opt.study.facts import FailureKind, Recording
 from cpe_opt.study.results import planning
 from cpe_opt.study.results.result import Result, observations, summarise
-from cpe_opt.study.running.interface import Options
-from cpe_opt.study.running.runner import run, run_async
+from cpe_opt.study.running.runner import Options, run, run_async
 from cpe_opt.study.settings import Settings, whole_number
 from cpe_opt.study.state import State
 from cpe_opt.study.storage.opening import open_stored, save, start

@@ -533,6 +533,7 @@ def test_the_executors_faults_are_not_charged_to_an_arm(tmp_path):
 
 
 def test_dask_reruns_nothing_behind_the_studys_back_and_new_workers_are_used(tmp_path):
+    import dask
     from dask.distributed import Client, LocalCluster
 
     deaths, meeting = tmp_path / "deaths", tmp_path / "meeting"
@@ -540,11 +541,20 @@ def test_dask_reruns_nothing_behind_the_studys_back_and_new_workers_are_used(tmp
 
     def die_on_trial_10(trial):
         if trial.id == 10:
-            time.sleep(1.5)  # a death while other results are on their way can leave a future unresolved
             with deaths.open("a") as file:
                 file.write("x")
             os._exit(1)
         return trial.rng.random()
+
+    class Fatal:
+        """Its worker dies after the task has finished, while the result is being fetched."""
+
+        def __reduce__(self):
+            (tmp_path / "lost").touch()
+            os._exit(1)
+
+    def lose_result_5(trial):
+        return Fatal() if trial.id == 5 and not (tmp_path / "lost").exists() else trial.rng.random()
 
     def meet(trial):
         """Returns only once a second worker has a trial too."""
@@ -561,15 +571,23 @@ def test_dask_reruns_nothing_behind_the_studys_back_and_new_workers_are_used(tmp
         cluster.scale(2)
 
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster, Client(cluster) as client:
+    # Or the cluster gives up its worker, if that happens to be down again 15 s after a death.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with (
+        patient,
+        LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster,
+        Client(cluster) as client,
+    ):
         on_cluster = partial(explore, sets=PAIR, budget=24, executor=client.get_executor(), timeout=90)
         killed = on_cluster(die_on_trial_10, on_failure=0)
+        lost = on_cluster(lose_result_5)
         rng = np.random.default_rng(0)
         held = on_cluster(lambda trial: rng.random())
         threading.Thread(target=grow, daemon=True).start()
         grown = on_cluster(meet)
     assert (deaths.read_text(), killed.failures, killed.samples) == ("xx", 1, 24)
     assert killed.study.observations().query("failed")["id"].tolist() == [10]
+    assert (lost.stop_reason, lost.samples, lost.failures) == ("budget", 24, 0) and lost.abandoned
     assert held.study.observations()["value"].nunique() == 24
     assert (grown.samples, grown.failures) == (24, 0)
 

@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 import os
 import sys
 import threading
-import traceback
-import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cpe_opt.study.interrupts import Interrupts
-from cpe_opt.study.running.generators import reseed_copies, reseed_modules
 from cpe_opt.study.trial import Trial
 from cpe_solvers.errors import Error
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-_THIS_IMPORT = uuid.uuid4().hex
 _LOOP_THREAD = "cpe-opt-loop"
 _loop_mutex = threading.Lock()
 
@@ -34,6 +27,10 @@ class TrialTimeoutError(Error):
 
 class CannotMeasureError(Error):
     """The measurement could not begin, which is no fault of the arm's."""
+
+
+class WorkerDiedError(Exception):
+    """The trial was on a worker that died, and the cluster goes on."""
 
 
 class Failure(NamedTuple):
@@ -120,29 +117,3 @@ def call(measure: Callable[[Trial], Any], trial: Trial, loop: AbstractEventLoop 
     except Exception as error:
         value = Failure.of(error)
     return Outcome(value, children_ended() != before)
-
-
-@dataclass(frozen=True)
-class RemoteCall:
-    """What is sent to an executor that may copy it to other processes."""
-
-    measure: Callable[[Trial], Any]
-    home: tuple[str, int] = field(default_factory=lambda: (_THIS_IMPORT, os.getpid()))
-    run: str = field(default_factory=lambda: uuid.uuid4().hex)  # or Dask would reuse an earlier run's values
-
-    def __call__(self, trial: Trial) -> Outcome:
-        away = self.home != (_THIS_IMPORT, os.getpid())
-        # A worker may make generators as it goes, so look now and then: at calls 1, 2, 4 and so on.
-        if away and next(_calls(self.run)).bit_count() == 1:
-            reseed_modules(also=getattr(self.measure, "__module__", None))
-        reseed_copies(self.measure, [trial.seed, trial.id])
-        with Interrupts():  # Ctrl-C reaches a pool's workers too, and their trials may finish
-            value, had_children = call(self.measure, trial, None)
-        if away and isinstance(value, Failure):  # not every exception survives pickling, and no traceback
-            value = value._replace(error=RuntimeError("".join(traceback.format_exception(value.error))))
-        return Outcome(value, had_children)
-
-
-@functools.lru_cache(maxsize=64)
-def _calls(run: str) -> Iterator[int]:
-    return itertools.count(1)

@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from cpe_opt.study.results.result import Result, RunError
-from cpe_opt.study.running import reaper, runner
+from cpe_opt.study.running import reaper
 from cpe_opt.study.running.calls import CannotMeasureError, TrialTimeoutError
-from cpe_opt.study.running.dispatcher import log
-from cpe_opt.study.running.interface import Options, Runnable
+from cpe_opt.study.running.dispatcher import Runnable, log
+from cpe_opt.study.running.runner import Options, run
 from cpe_opt.study.trial import Trial
 from cpe_opt.tables.cells import DecimalMark, label_text
 from cpe_solvers.errors import Error
@@ -59,7 +59,7 @@ class Command:
 
         with _Programs(jobs, self.time_limit) as programs:
             try:
-                return runner.run(study, Options(measure, jobs, timeout=timeout, shielded=True))
+                return run(study, Options(measure, jobs, timeout=timeout, shielded=True))
             except RunError as error:
                 if not study.done:
                     raise

@@ -8,24 +8,32 @@ from __future__ import annotations
 
 import logging
 import math
+import random
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
 from cpe_opt.noise import LARGEST_VALUE
+from cpe_opt.sets.base import DecisionSet
 from cpe_opt.study.facts import FailureKind
 from cpe_opt.study.interrupts import Interrupts
 from cpe_opt.study.results.result import Result, RunError
-from cpe_opt.study.running.calls import CannotMeasureError, Failure, Outcome, TrialTimeoutError
-from cpe_opt.study.running.interface import Options, Runnable
+from cpe_opt.study.running.calls import (
+    CannotMeasureError,
+    Failure,
+    Outcome,
+    TrialTimeoutError,
+    WorkerDiedError,
+)
 from cpe_opt.study.running.locks import TrialLocks
-from cpe_opt.study.running.workers import WorkerDiedError
+from cpe_opt.study.settings import Settings
 from cpe_opt.study.trial import Trial
 from cpe_opt.study.values import RefusedValueError, TrialError
 from cpe_solvers.errors import Error
@@ -35,19 +43,60 @@ log = logging.getLogger("cpe_opt")
 
 _ORPHAN_SECONDS = 1.0  # between looks for the trials of a run that has died
 _SIGNAL_LAG_SECONDS = 0.1  # a child program may die of Ctrl-C this long before Python hears of it
+# The nine pauses between a trial's ten attempts outlast a rate limit that counts by the minute.
+_FIRST_PAUSE_SECONDS, _PAUSE_GROWTH = 0.01, 3
 _WORKER_DIED = "its worker died"
+
+
+class Runnable(Protocol):
+    """What a run needs of a `Study`."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def path(self) -> Path | None: ...
+    @property
+    def sets(self) -> DecisionSet: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def done(self) -> bool: ...
+    @property
+    def progress(self) -> Any: ...
+    @property
+    def waiting(self) -> list[Trial]: ...
+    @property
+    def abandoned(self) -> Mapping[int, str]: ...
+    def is_pending(self, id: int) -> bool: ...
+    def ask(self, n: int) -> list[Trial]: ...
+    def tell(self, id: int, value: Any) -> None: ...
+    def exchange(self, pairs: list[tuple[int, Any]], n: int) -> tuple[int, list[Trial]]: ...
+    def fail(self, id: int, reason: str, kind: FailureKind) -> None: ...
+    def abandon(self, ids: Iterable[int], reason: str) -> None: ...
+    def update(self) -> None: ...
+    def result(self) -> Result: ...
+    def close(self) -> None: ...
 
 
 class Dispatcher:
     """Any call to the study may solve, and so be `Stopped`; by then the study has what it was told."""
 
-    def __init__(self, study: Runnable, options: Options, interrupts: Interrupts, locks: TrialLocks) -> None:
-        self.study, self._options, self._interrupts, self._locks = study, options, interrupts, locks
+    def __init__(
+        self,
+        study: Runnable,
+        interrupts: Interrupts,
+        locks: TrialLocks,
+        callback: Callable[[Result], Any] | None,
+        shielded: bool,
+    ) -> None:
+        self.study, self.interrupts, self._locks = study, interrupts, locks
+        self._callback, self._shielded = callback, shielded
         self.ready: deque[Trial] = deque()  # locked, and next to be measured
-        self.suspects: deque[Trial] = deque()  # locked, and were running when a worker died
+        self.suspect: Trial | None = None  # locked, and was running when a worker died
         self.begun: set[int] = set()  # the study has yet to hear what became of them
         self._orphans: deque[Trial] = deque()  # pending, and perhaps held by another run
         self._next_look = -math.inf
+        self._pause_ends: dict[int, float] = {}
         self._rounds_reported = study.progress.rounds
         self._stop: str | None = None  # a reason to stop that did not come from outside
         self._message = ""
@@ -64,11 +113,11 @@ class Dispatcher:
 
     @property
     def stopping(self) -> bool:
-        return bool(self._stop or self._interrupts.reason)
+        return bool(self._stop or self.interrupts.reason)
 
     def goes_on(self) -> bool:
         """Whether more trials may begin. Calls the callback, if a round has ended."""
-        study, callback = self.study, self._options.callback
+        study, callback = self.study, self._callback
         if callback and not self.stopping and (rounds := study.progress.rounds) > self._rounds_reported:
             self._rounds_reported = rounds
             self._stop = "callback" if callback(study.result()) else None
@@ -78,7 +127,7 @@ class Dispatcher:
 
     def result(self) -> Result:
         result = self.study.result()
-        reason = result.stop_reason or self._stop or self._interrupts.reason
+        reason = result.stop_reason or self._stop or self.interrupts.reason
         raised = self._error if reason == "failure" else None
         result = replace(result, stop_reason=reason, message=result.message or self._message, error=raised)
         if self._fault is not None:
@@ -93,7 +142,7 @@ class Dispatcher:
         """Make some trials ready: pending ones that nobody is measuring, or else new ones."""
         if most and not self.ready:
             self._take_over_an_orphan()
-        if most and not (self.ready or self.suspects):
+        if most and not self.ready:
             self.ready += self.ask(most)
         return bool(most and self.ready)
 
@@ -101,6 +150,18 @@ class Dispatcher:
         with suppress(Stopped):
             return self._lock(self.study.ask(most))
         return []
+
+    def pause(self, trial: Trial) -> float:
+        """The seconds for which a retry has yet to wait."""
+        if not trial.attempt:
+            return 0
+        if trial.id not in self._pause_ends:
+            # Uneven, so that trials that failed together do not come back together.
+            seconds = _FIRST_PAUSE_SECONDS * _PAUSE_GROWTH ** (trial.attempt - 1)
+            self._pause_ends[trial.id] = time.monotonic() + seconds * random.SystemRandom().uniform(
+                0.75, 1.25
+            )
+        return self._pause_ends[trial.id] - time.monotonic()
 
     def begin(self, id: int) -> None:
         self._locks.mark(id)
@@ -114,12 +175,11 @@ class Dispatcher:
             self._orphans.extend(trial for trial in study.waiting if trial.id not in locks.held)
         while self._orphans and not self.ready:
             for trial in self._lock([self._orphans.popleft()]):
-                if not (study.is_pending(trial.id) and self.goes_on()):
-                    locks.release([trial.id])
-                elif self._options.executor is not None and study.abandoned.get(trial.id) == _WORKER_DIED:
-                    self.suspects.append(trial)
-                else:
+                if study.is_pending(trial.id) and self.goes_on():
                     self.ready.append(trial)
+                    self.suspect = trial if study.abandoned.get(trial.id) == _WORKER_DIED else None
+                else:
+                    locks.release([trial.id])
 
     def _lock(self, trials: list[Trial]) -> list[Trial]:
         mine = self._locks.take([trial.id for trial in trials])
@@ -131,7 +191,7 @@ class Dispatcher:
         """If not, the study is told what happened instead."""
         failure = outcome.value if type(outcome.value) is Failure else None
         # Ctrl-C also reaches the programs that `measure` started. One that it ended fails, or looks fast.
-        exposed = ended_at > self._interrupts.pressed_at - _SIGNAL_LAG_SECONDS and not self._options.shielded
+        exposed = ended_at > self.interrupts.pressed_at - _SIGNAL_LAG_SECONDS and not self._shielded
         if failure and isinstance(failure.error, CannotMeasureError):
             self.abort(failure.error)
             self.settle([trial.id])
@@ -185,8 +245,8 @@ class Dispatcher:
         """The executor raised this in place of an outcome."""
         reason = Failure.of(error).reason
         survived = isinstance(error, WorkerDiedError) or type(error).__name__ == "KilledWorker"
-        if isinstance(error, KeyboardInterrupt) or self._interrupts.reason == "interrupted":
-            self._interrupts.interrupt()
+        if isinstance(error, KeyboardInterrupt) or self.interrupts.reason == "interrupted":
+            self.interrupts.interrupt()
             self.abandon([trial.id], "Ctrl-C cut it short")
         elif survived or isinstance(error, BrokenExecutor):
             self.abandon([trial.id], _WORKER_DIED)
@@ -198,7 +258,7 @@ class Dispatcher:
 
     def executor_failed(self, trial: Trial, error: BaseException) -> None:
         self.settle([trial.id])
-        if self._stop != "failure" and not self._interrupts.reason:
+        if self._stop != "failure" and not self.interrupts.reason:
             self._stop, self._error = "failure", error
             self._message = (
                 f"The executor failed on trial {trial.id} of arm {trial.arm!r}: {Failure.of(error).reason}"

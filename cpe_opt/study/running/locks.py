@@ -33,6 +33,8 @@ def _forget_the_parents() -> None:
 
 
 if sys.platform != "win32":
+    import fcntl
+
     os.register_at_fork(after_in_child=_forget_the_parents)
 
 
@@ -49,7 +51,7 @@ class _ProcessLocks:
 
     def close(self) -> None:
         if self.file is not None:
-            if _set_lock(self.file, "LOCK_EX", 0) and not self.marked():  # nobody else is there
+            if _try_lock(self.file, 0) and not self.marked():  # nobody else is there
                 self._path.unlink(missing_ok=True)
             os.close(self.file)
 
@@ -92,7 +94,7 @@ class TrialLocks:
                 for id in mine:
                     if not keep_marks and _is_marked(self._file, id):
                         os.pwrite(self._file, _CLEAR, 1 + id)
-                    _set_lock(self._file, "LOCK_UN", 1 + id)
+                    fcntl.lockf(self._file, fcntl.LOCK_UN, 1, 1 + id)
 
 
 @contextlib.contextmanager
@@ -119,7 +121,8 @@ def _join(path: Path) -> int:
     try:
         while True:
             file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            if _set_lock(file, "LOCK_SH", 0) and os.fstat(file).st_nlink:
+            fcntl.lockf(file, fcntl.LOCK_SH, 1, 0)  # waits for a process that is just leaving
+            if os.fstat(file).st_nlink:  # else that process has deleted it
                 return file
             os.close(file)
     except OSError as error:
@@ -131,11 +134,11 @@ def _unwritable(error: OSError) -> Error:
 
 
 def _lock_trial(file: int, id: int, marked: bool) -> bool:
-    if not _set_lock(file, "LOCK_EX", 1 + id):
+    if not _try_lock(file, 1 + id):
         return False
     if _is_marked(file, id) == marked:
         return True
-    _set_lock(file, "LOCK_UN", 1 + id)
+    fcntl.lockf(file, fcntl.LOCK_UN, 1, 1 + id)
     return False
 
 
@@ -143,11 +146,9 @@ def _is_marked(file: int, id: int) -> bool:
     return os.pread(file, 1, 1 + id) == _MARKED
 
 
-def _set_lock(file: int, kind: str, byte: int) -> bool:
-    import fcntl
-
+def _try_lock(file: int, byte: int) -> bool:
     try:
-        fcntl.lockf(file, getattr(fcntl, kind) | (0 if kind == "LOCK_UN" else fcntl.LOCK_NB), 1, byte)
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
     except (BlockingIOError, PermissionError):
         return False
     return True

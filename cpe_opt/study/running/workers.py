@@ -1,112 +1,203 @@
-"""Many trials at once: in threads, on an event loop, in an executor or on a Dask cluster."""
+"""Where a run's trials are measured: one by one in its own thread, or many at once."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import queue
 import time
-import uuid
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from cpe_opt.study.running.calls import Outcome, RemoteCall, call, is_coroutine_function, start_on_loop
-from cpe_opt.study.running.interface import Options
+import numpy as np
+
+from cpe_opt.study.running.calls import (
+    Failure,
+    Outcome,
+    call,
+    children_ended,
+    is_coroutine_function,
+    start_on_loop,
+    wait_for,
+)
+from cpe_opt.study.running.dispatcher import Dispatcher
+from cpe_opt.study.running.remote import Dask, RemoteCall
 from cpe_opt.study.trial import Trial
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-_COUNT_SECONDS = 1.0  # between counts of a cluster's workers
+_ASKED_AT_ONCE = 128  # in memory and without workers, where asking for one at a time would be the main cost
+_CAN_WAIT = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_, np.ndarray})
+_MOMENT_SECONDS = 0.001
+# An idle run looks up this often. Nothing could wake it when another process that shares its file moves on.
+_IDLE_SECONDS = 0.05
 
 
-class WorkerDiedError(Exception):
-    """The trial was running on a worker that died, and the cluster goes on."""
+def workers_for(
+    trials: Dispatcher,
+    measure: Callable[[Trial], Any],
+    n_jobs: int | None,
+    executor: Executor | None,
+    loop: AbstractEventLoop | None,
+    cleanup: contextlib.ExitStack,
+) -> Inline | Workers:
+    if executor is None:
+        size = n_jobs or 1
+        if is_coroutine_function(measure):
+            return Workers(trials, lambda trial: start_on_loop(partial(measure, trial), loop), lambda: size)
+        if size == 1 and loop is None:
+            return Inline(trials, measure)
+        executor = ThreadPoolExecutor(size, thread_name_prefix="cpe-opt")
+        cleanup.callback(executor.shutdown, wait=False)
+    if any(kind.__module__ == "distributed.cfexecutor" for kind in type(executor).__mro__):
+        cluster = Dask(executor, measure)
+        return Workers(trials, cluster.start, lambda: n_jobs or cluster.size())
+    size = n_jobs or getattr(executor, "_max_workers", os.cpu_count() or 1)  # it has no public way to tell
+    copies = not isinstance(executor, ThreadPoolExecutor) or "Interpreter" in type(executor).__name__
+    job: Callable[[Trial], Outcome] = RemoteCall(measure) if copies else partial(call, measure, loop=loop)
+    return Workers(trials, lambda trial: executor.submit(job, trial), lambda: size)
 
 
-class Finished(NamedTuple):
-    trial: Trial
-    future: Future[Outcome]
-    at: float  # by the monotonic clock
+class Inline:
+    """Measures one trial at a time, in this thread."""
+
+    def __init__(self, trials: Dispatcher, measure: Callable[[Trial], Any]) -> None:
+        self._trials, self._measure, self._stored = trials, measure, trials.study.path is not None
+
+    def run(self, show: Callable[[], None]) -> None:
+        trials, stored = self._trials, self._stored
+        while trials.goes_on():
+            # With none ready, another run holds what the round still needs.
+            pause = (
+                trials.pause(trials.ready[0])
+                if trials.refill(1 if stored else _ASKED_AT_ONCE)
+                else _IDLE_SECONDS
+            )
+            if pause > 0:
+                time.sleep(min(pause, _IDLE_SECONDS))
+                continue
+            measured: list[tuple[Trial, Any]] = []
+            try:
+                doubtful = self._measure_for_a_moment(measured)
+            finally:
+                if measured:
+                    trials.tell(measured, free=int(stored))
+            if doubtful is not None:
+                trial, outcome = doubtful
+                if trials.has_value(trial, outcome, time.monotonic()):
+                    trials.tell([(trial, outcome.value)], free=0)
+                elif trials.ready and trials.goes_on():
+                    trials.ready.extendleft(trials.ask(1))  # its retry, before the rest fail too
+            show()
+
+    def wind_up(self) -> None:
+        """Nothing is left running."""
+
+    def _measure_for_a_moment(self, measured: list[tuple[Trial, Any]]) -> tuple[Trial, Outcome] | None:
+        """Quick trials are told together, or telling would be their main cost.
+
+        Returns the last one instead of adding it to `measured`, if it failed or ended after a stop.
+        """
+        trials, measure, stored = self._trials, self._measure, self._stored
+        ready, interrupts, clock = trials.ready, trials.interrupts, time.monotonic
+        begin = trials.begin if stored else trials.begun.add
+        children, until = children_ended(), clock() + (0 if stored else _MOMENT_SECONDS)
+        while not interrupts.reason:
+            trial = ready.popleft()
+            begin(trial.id)
+            interrupts.armed = True
+            try:
+                value = measure(trial)
+                if hasattr(value, "__await__"):
+                    value = wait_for(value, None)
+            except Exception as error:
+                value = Failure.of(error)
+            if not interrupts.armed:  # `measure` swallowed the second Ctrl-C, so its value was cut short
+                break
+            interrupts.armed = False
+            if (kind := type(value)) is Failure or interrupts.reason:
+                return trial, Outcome(value, children_ended() != children)
+            # `measure` may fill the same array or list again, so only numbers and copies can wait.
+            measured.append((trial, value.copy() if kind is np.ndarray else value))
+            if kind not in _CAN_WAIT or not ready or ready[0].attempt or clock() >= until:
+                break
+        return None
 
 
 class Workers:
-    """Keeps up to `size` trials running."""
+    """Keeps up to `size()` trials running: in threads, on an event loop, in an executor or on a cluster."""
 
-    def __init__(self, start: Callable[[Trial], Future[Outcome]], size: Callable[[], int]) -> None:
-        self._start, self.size = start, size
-        self.running: dict[Future[Outcome], Trial] = {}
+    def __init__(
+        self, trials: Dispatcher, start: Callable[[Trial], Future[Outcome]], size: Callable[[], int]
+    ) -> None:
+        self._trials, self._start, self._size = trials, start, size
+        self._held: list[Trial] = []  # each keeps its place while it pauses, which lightens the load
+        self._running: dict[Future[Outcome], Trial] = {}
         self._finished: queue.SimpleQueue[tuple[Future[Outcome], float]] = queue.SimpleQueue()
 
-    def submit(self, trial: Trial) -> None:
-        future = self._start(trial)
-        self.running[future] = trial
-        future.add_done_callback(lambda done: self._finished.put((done, time.monotonic())))
+    def run(self, show: Callable[[], None]) -> None:
+        trials = self._trials
+        while not trials.interrupts.abandoned and ((goes_on := trials.goes_on()) or self._running):
+            if goes_on:
+                self._occupy()
+            pause = min(map(trials.pause, self._held), default=0)
+            self._take_in(pause if 0 < pause < _IDLE_SECONDS else _IDLE_SECONDS)
+            show()
 
-    def collect(self, patience: float) -> list[Finished]:
-        """The trials that have finished, after waiting up to `patience` seconds for the first."""
-        finished = []
+    def wind_up(self) -> None:
+        """Take what has finished, and cancel the rest."""
+        try:
+            self._take_in(0)
+        finally:
+            for future in self._running:
+                future.cancel()
+
+    def _free(self) -> int:
+        if self._trials.stopping or self._trials.suspect is not None:
+            return 0
+        return max(0, self._size() - len(self._running) - len(self._held))
+
+    def _occupy(self) -> None:
+        """Begin trials until the workers are busy."""
+        trials = self._trials
+        while trials.refill(self._free()):
+            self._begin_or_hold(trials.ready.popleft())
+        held, self._held = self._held, []
+        for trial in held:
+            self._begin_or_hold(trial)
+
+    def _begin_or_hold(self, trial: Trial) -> None:
+        trials = self._trials
+        # A suspect runs alone, so that a second death is charged to the right trial.
+        has_room = trials.suspect is None or (trial is trials.suspect and not self._running)
+        if trials.stopping or not has_room or trials.pause(trial) > 0:
+            self._held.append(trial)
+            return
+        trials.begin(trial.id)
+        try:
+            future = self._start(trial)
+        except Exception as error:
+            trials.executor_failed(trial, error)
+        else:
+            self._running[future] = trial
+            future.add_done_callback(lambda done: self._finished.put((done, time.monotonic())))
+
+    def _take_in(self, patience: float) -> None:
+        """Tell what has finished, after waiting up to `patience` seconds for the first."""
+        trials, finished, measured = self._trials, [], []
         with contextlib.suppress(queue.Empty):
             finished.append(self._finished.get(timeout=patience))
             while True:
                 finished.append(self._finished.get_nowait())
-        return [Finished(self.running.pop(future), future, at) for future, at in finished]
-
-    def cancel(self) -> None:
-        for future in self.running:
-            future.cancel()
-
-
-def workers_for(
-    options: Options, loop: AbstractEventLoop | None, cleanup: contextlib.ExitStack
-) -> Workers | None:
-    """None if the trials are best measured one by one in the run's own thread."""
-    measure, executor, n_jobs = options.measure, options.executor, options.n_jobs
-    if executor is None:
-        if is_coroutine_function(measure):
-            return Workers(lambda trial: start_on_loop(partial(measure, trial), loop), lambda: n_jobs or 1)
-        if n_jobs in (None, 1) and loop is None:
-            return None
-        executor = ThreadPoolExecutor(n_jobs or 1, thread_name_prefix="cpe-opt")
-        cleanup.callback(executor.shutdown, wait=False)
-    # `Executor` has no public way to tell its size, nor Dask's to give its client.
-    if (client := getattr(executor, "_client", None)) is not None:
-        cluster = _Dask(client, executor.submit, RemoteCall(measure))
-        return Workers(cluster.start, lambda: n_jobs or cluster.size())
-    size = n_jobs or getattr(executor, "_max_workers", os.cpu_count() or 1)
-    copies = not isinstance(executor, ThreadPoolExecutor) or "Interpreter" in type(executor).__name__
-    job: Callable[[Trial], Outcome] = RemoteCall(measure) if copies else partial(call, measure, loop=loop)
-    return Workers(lambda trial: executor.submit(job, trial), lambda: size)
-
-
-class _Dask:
-    """Dask would quietly rerun a dead worker's tasks, so each notes with the scheduler that it began."""
-
-    def __init__(self, client: Any, submit: Callable[..., Future[Outcome]], job: RemoteCall) -> None:
-        self._client, self._submit, self._job = client, submit, job
-        self._size, self._next_count = 1, 0.0
-
-    def size(self) -> int:
-        """Workers come and go. With none, one waiting task tells an adaptive cluster to grow."""
-        if time.monotonic() > self._next_count:
-            self._size = max(1, sum(self._client.nthreads().values()))
-            self._next_count = time.monotonic() + _COUNT_SECONDS
-        return self._size
-
-    def start(self, trial: Trial) -> Future[Outcome]:
-        name = f"cpe-opt-{uuid.uuid4().hex}"
-        future = self._submit(_at_most_once, name, self._job, trial)
-        forget = partial(self._client.scheduler.event_clear, name=name)
-        future.add_done_callback(lambda _: self._client.loop.add_callback(forget))
-        return future
-
-
-def _at_most_once(name: str, job: RemoteCall, trial: Trial) -> Outcome:
-    begun = importlib.import_module("distributed").Event(name)
-    if begun.is_set():
-        raise WorkerDiedError
-    begun.set()
-    return job(trial)
+        for trial, future, ended_at in [(self._running.pop(future), future, at) for future, at in finished]:
+            if trial is trials.suspect:
+                trials.suspect = None
+            if (error := CancelledError() if future.cancelled() else future.exception()) is not None:
+                trials.lose(trial, error)
+            elif trials.has_value(trial, future.result(), ended_at):
+                measured.append((trial, future.result().value))
+        if measured:
+            trials.tell(measured, self._free())
