@@ -77,13 +77,12 @@ class Ledger:
         self.samples += size
         self.told.fromlist([*told])
 
-    def read(self, arms: Iterable[int], starts: Integers, ends: Integers) -> Vector:
+    def read(self, arms: Integers, starts: Integers, ends: Integers) -> Vector:
         """A stretch of each arm's values before its first gap, arm after arm."""
-        streams, cuts = (
-            self._streams,
-            zip(arms, (starts * _WIDTH).tolist(), (ends * _WIDTH).tolist(), strict=True),
-        )
-        return np.frombuffer(bytearray().join([streams[arm][start:end] for arm, start, end in cuts]), VALUE)
+        streams, joined = self._streams, bytearray()
+        for arm, start, end in zip(arms.data, (starts * _WIDTH).data, (ends * _WIDTH).data, strict=True):
+            joined += streams[arm][start:end]
+        return np.frombuffer(joined, VALUE)
 
     def known(self, id: Any) -> int:
         """A trial's id as an int. A whole float will do, since a row of a DataFrame turns ids into floats."""

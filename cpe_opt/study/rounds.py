@@ -226,7 +226,7 @@ class Rounds:
         first = history.fresh_before(arms, starts)
         counts = np.maximum(np.array(ledger.filled, np.int64) - first, 0)
         arms, first, counts = arms[counts > 0], first[counts > 0], counts[counts > 0]
-        values = ledger.read(arms.tolist(), first, first + counts)
+        values = ledger.read(arms, first, first + counts)
         if ledger.early:
             early_arms, early_first = np.array(list(ledger.early), np.int64).T
             arms, first = np.append(arms, early_arms), np.append(first, early_first)
@@ -284,7 +284,7 @@ class Rounds:
 
     def _stretches(self, arms: Integers, starts: Integers, counts: Integers) -> Vector:
         """A stretch of each arm's stream, as the algorithm sees it."""
-        fresh = self._ledger.read(arms.tolist(), *self.fresh(arms, starts, counts))
+        fresh = self._ledger.read(arms, *self.fresh(arms, starts, counts))
         values = self._problem.history.merge(arms, starts, counts, fresh)
         if len(values) != counts.sum():
             raise ValueError("a finding needs a complete round")
