@@ -10,9 +10,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cpe_opt.sets import graphs
 from cpe_opt.sets.base import Recipe, StructuredSet
-from cpe_opt.sets.graphs import Edges, Pair, graph_of, number_nodes, read_edges, refuse_isolated_nodes
+from cpe_opt.sets.graphs import (
+    Edges,
+    Pair,
+    adjacency,
+    components,
+    graph_of,
+    number_nodes,
+    read_edges,
+    refuse_isolated_nodes,
+)
 from cpe_opt.sets.labels import check_size, read_count
 from cpe_opt.sets.search import constraints, counts
 from cpe_opt.sets.search.faces import Restriction
@@ -23,16 +31,15 @@ from cpe_solvers.linear import LinearDescription
 from cpe_solvers.rounding import common_part
 
 MAX_CELLS = 25_000_000
-_PLAIN_COLUMNS = 32
-_STEPS_PER_SLOT = 64
+# Up to this size Floyd–Warshall is the faster on any graph, and on dense ones beyond it.
+_FLOYD_WARSHALL_NODES = 160
+_PLAIN_COLUMNS, _BLOCK_CELLS = 32, 2**15
+# Bounds on work: the challengers that `differences` traces in full, and the steps of a listing.
+_TRACED_CYCLES, _STEPS_PER_SLOT = 20_000, 64
+
 # Makes the cheapest arcs between nodes, and a table, by source and target, of the last node before the target
 # on the shortest path.
 Routes: TypeAlias = Callable[[], tuple[Integers, NDArray[np.signedinteger]]]
-
-# Up to this size Floyd–Warshall is the faster on any graph, and on dense ones beyond it.
-_FLOYD_WARSHALL_NODES = 160
-_TRACED_CYCLES = 20_000
-_BLOCK_CELLS = 2**15
 
 
 class Assignment(StructuredSet):
@@ -160,7 +167,7 @@ class Bipartite(Restriction):
     @cached_property
     def parts(self) -> Integers:
         """The connected part of each row, and then of each column."""
-        return graphs.components(self.rows + self.columns, self.row, self.rows + self.column)
+        return components(self.rows + self.columns, self.row, self.rows + self.column)
 
     @cached_property
     def log_fewest(self) -> float:
@@ -234,7 +241,7 @@ class Bipartite(Restriction):
         if len(self.arms) - self.rows - self.columns > limit:  # the polytope has more dimensions
             return None
         # Rows that share columns come close together, so that a dead end shows early.
-        links = graphs.adjacency(self.rows + self.columns, self.row, self.rows + self.column)
+        links = adjacency(self.rows + self.columns, self.row, self.rows + self.column)
         order = [node for node in reverse_cuthill_mckee(links)[::-1] if node < self.rows] if self.rows else []
         edges_of = np.split(np.argsort(self.row, kind="stable"), np.cumsum(self.degree)[:-1])
         slots = [(edges_of[row], later) for row in order for later in reversed(range(self.need[row]))]
@@ -348,7 +355,7 @@ def _trace(first: Integers, tail: Integers, head: Integers, routes: Routes) -> t
 def _floyd_warshall(nodes: int, tail: Integers, head: Integers, cost: Vector) -> tuple[Vector, Routes]:
     """Each arc's distance from head back to tail.
 
-    SciPy's version always finds the routes, which most calls do not need. It takes about 1.5 times as long.
+    SciPy's version always finds the routes, which most calls do not need. It takes over twice as long.
     """
     cell, direct = tail * nodes + head, np.full(nodes * nodes, np.inf)
     np.minimum.at(direct, cell, cost)
@@ -369,7 +376,10 @@ def _floyd_warshall(nodes: int, tail: Integers, head: Integers, cost: Vector) ->
 
 
 def _johnson(nodes: int, tail: Integers, head: Integers, cost: Vector) -> tuple[Vector, Routes]:
-    """The same for large graphs: Dijkstra's method, on costs that potentials make non-negative."""
+    """The same for large graphs: Dijkstra's method, on costs that potentials make non-negative.
+
+    SciPy's version is as quick, but raises an error on a cycle that rounding has made negative.
+    """
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import dijkstra
 

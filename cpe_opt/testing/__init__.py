@@ -14,6 +14,7 @@ from cpe_solvers.linear import LinearDescription, Rows
 from cpe_solvers.rounding import rounding_allowance
 
 __all__ = ["FaultySet", "check_set"]
+
 _CENTRES = 60
 _TOLERANCE = 1e-5
 _FRACTIONAL_ROUNDS = 3

@@ -40,7 +40,7 @@ class Tree:
 
 
 class Walks:
-    """Dijkstra's method on fixed arcs. They may be parallel, and a length may be zero or infinite."""
+    """SciPy's Dijkstra on fixed arcs. They may be parallel, and a length may be zero or infinite."""
 
     def __init__(self, node_count: int, tail: Integers, head: Integers) -> None:
         from scipy.sparse import csr_array

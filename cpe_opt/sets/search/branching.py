@@ -34,6 +34,7 @@ MUCH_BETTER = 0.8
 NEGLIGIBLE = 1e-12
 # The share of the weights that a MIP solver's tolerances may leave in doubt.
 SOLVER_DOUBT = 1e-6
+# What a pool keeps.
 _MOST_NUMBERS, _CEILINGS_KEPT = 400_000, 8
 
 

@@ -23,7 +23,7 @@ _COUNTED_SETS, _COUNTING_WORK = 10_000, 2e10
 
 
 class Restriction(ABC):
-    """The sets of one face. It does once what does not depend on the weights, and ignores fixed arms'."""
+    """The sets of one face. It does once all that needs no weights, and ignores those of fixed arms."""
 
     @abstractmethod
     def search(self, weights: Vector) -> Optimum | None:
@@ -31,7 +31,7 @@ class Restriction(ABC):
 
     @abstractmethod
     def margins(self, weights: Vector) -> Margins | None:
-        """Likewise."""
+        """As `Family.margins`."""
 
     @abstractmethod
     def list_sets(self, limit: int) -> Mask | None:

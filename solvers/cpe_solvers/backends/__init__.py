@@ -44,7 +44,6 @@ class Solution:
     status: Status
     point: Vector | None = None  # required if OPTIMAL
     duals: Vector | None = None  # of an optimal LP: one per row, in either sign convention
-    bound: float | None = None  # a proven upper bound on the objective, if the solver gives one
 
 
 class Backend(ABC):

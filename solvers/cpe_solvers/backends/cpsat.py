@@ -49,11 +49,8 @@ class CpSat(Backend):
         status = interruptibly(lambda: solver.solve(native), solver.stop_search)
 
         if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):  # after any other, the values are garbage
-            return Solution(
-                Status.OPTIMAL if status == cp_model.OPTIMAL else Status.STOPPED,
-                np.array(list(solver.response_proto.solution), dtype=np.float64),
-                bound=-float(solver.response_proto.inner_objective_lower_bound),
-            )
+            point = np.array(list(solver.response_proto.solution), dtype=np.float64)
+            return Solution(Status.OPTIMAL if status == cp_model.OPTIMAL else Status.STOPPED, point)
         others = {cp_model.INFEASIBLE: Status.INFEASIBLE, cp_model.UNKNOWN: Status.STOPPED}
         return Solution(others.get(status, Status.FAILED))
 
