@@ -1,7 +1,7 @@
 """The arguments and options that several commands share, and the library's objects that they stand for."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
@@ -42,22 +42,30 @@ def flag(name: str, help: str, panel: str | None = None, **more: Any) -> Any:
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer must see it: each parameter that is a dataclass is spread into its options."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)
-    }
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     def spread(**given: Any) -> None:
-        made = {name: groups[name](**{field: given.pop(field) for field in members[name]}) for name in groups}
-        command(**given, **made)
+        _call(command, given)
 
-    parameters = [each for name in own for each in members.get(name, {name: own[name]}).values()]
-    signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
-    vars(spread)["__signature__"] = signature
+    parameters = list(_parameters(command))
+    vars(spread)["__signature__"] = inspect.Signature(parameters)
     spread.__annotations__ = {each.name: each.annotation for each in parameters}
     spread.__name__, spread.__doc__ = command.__name__, command.__doc__
     return spread
+
+
+def _parameters(function: Any) -> Iterator[inspect.Parameter]:
+    for each in inspect.signature(function).parameters.values():
+        if is_dataclass(each.annotation):
+            yield from _parameters(each.annotation)
+        else:
+            yield each.replace(kind=each.KEYWORD_ONLY)
+
+
+def _call(function: Any, given: Mapping[str, Any]) -> Any:
+    kinds = {name: each.annotation for name, each in inspect.signature(function).parameters.items()}
+    return function(
+        **{name: _call(kind, given) if is_dataclass(kind) else given[name] for name, kind in kinds.items()}
+    )
 
 
 STUDY = argument("STUDY", "The study's file.")

@@ -109,11 +109,13 @@ class SetOptions:
         return build
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StudyOptions:
     maximize: bool = flag("--maximize", "Higher is better.", VALUES)
     minimize: bool = flag("--minimize", "Lower is better.", VALUES)
+    noise: NoiseOptions
     delta: float | None = option("D", "Certify, with at most this chance of error.", STOP)
+    limits: LimitOptions
     price: str | None = option("P", "What one sample costs.", STOP)
     items: Path | None = option("FILE", "What to measure on: a table with the column `item`.", METHOD)
     population: bool = flag("--population", "The items are a sample; judge what they came from.", METHOD)
@@ -127,24 +129,24 @@ class StudyOptions:
     solver: str | None = SOLVER
     seed: int | None = option("S", "The same seed and values give the same run.")
 
-    def check(self, noise: NoiseOptions, limits: LimitOptions) -> None:
+    def __post_init__(self) -> None:
         one_of({"--maximize": self.maximize, "--minimize": self.minimize}, required=True)
         one_of({"--paired": self.paired, "--unpaired": self.unpaired})
-        needs("--max-cost", limits.max_cost, "--price", self.price)
-        noise.given(required=self.delta is not None)
+        needs("--max-cost", self.limits.max_cost, "--price", self.price)
+        self.noise.given(required=self.delta is not None)
 
     def read_items(self, columns: ColumnOptions) -> Log | None:
         return read_pool(self.items, columns.arm, columns.item, columns.decimal) if self.items else None
 
-    def keywords(self, arms: ArmsTable, noise: NoiseOptions, limits: LimitOptions) -> dict[str, Any]:
+    def keywords(self, arms: ArmsTable) -> dict[str, Any]:
         """As `Study` takes them."""
         plain = ("delta", "rounds", "min_round", "algorithm", "solver", "seed")
         return {
             **{name: getattr(self, name) for name in plain},
-            **limits.keywords(),
+            **self.limits.keywords(),
             "goal": "max" if self.maximize else "min",
             "price": None if self.price is None else arms.number_or_column(self.price, "--price"),
-            "noise": noise.model(arms),
+            "noise": self.noise.model(arms),
             "population": self.population or None,
             "paired": self.paired if self.paired or self.unpaired else None,
         }
@@ -156,8 +158,6 @@ def init(
     arms: Path = option("FILE", "A table with the column `arm`.", SET, default=...),
     choice: SetOptions,
     settings: StudyOptions,
-    noise: NoiseOptions,
-    limits: LimitOptions,
     history: Path | None = option(
         "FILE", "Earlier observations, `arm,value`, in the order measured.", METHOD
     ),
@@ -173,7 +173,6 @@ def init(
         --bounds 0 1 --delta 0.05 --tolerance 0.02
     """  # noqa: E501
     build = choice.builder(required=True)
-    settings.check(noise, limits)
     needs("--population", settings.population, "--items", settings.items)
     _require_new(storage)
 
@@ -183,11 +182,11 @@ def init(
     scores = log if arms == history else pool if arms == settings.items else None
     table = ArmsTable(scores) if scores else ArmsTable.read(arms, columns.arm, columns.decimal)
     family = build(table)
-    if settings.delta is None and limits.budget is None and limits.max_cost is None:
+    if settings.delta is None and settings.limits.budget is None and settings.limits.max_cost is None:
         raise Error(
             "give --delta, to certify an answer, or a --budget or --max-cost, to do the best within it"
         )
-    keywords = settings.keywords(table, noise, limits)
+    keywords = settings.keywords(table)
     keywords.update(items=pool, history=log, arm_columns=table.texts(family.arms))
     with Study(family, storage=storage, **keywords) as study:
         result, done = study.result(), study.done
@@ -213,8 +212,6 @@ def analyze(
     arms: Path | None = option("FILE", "A table of the arms, if the log does not describe them.", SET),
     choice: SetOptions,
     settings: StudyOptions,
-    noise: NoiseOptions,
-    limits: LimitOptions,
     save: Path | None = option("STUDY", "Keep it as a study that can go on measuring.", METHOD),
     as_json: bool = JSON,
 ) -> None:
@@ -227,20 +224,19 @@ def analyze(
         --value metrics.passed --maximize --bounds 0 1
     """  # noqa: E501
     build = choice.builder(required=False)
-    settings.check(noise, limits)
     if save:
         _require_new(save)
 
     log = columns.read(file)
     table = ArmsTable(log) if arms in (None, file) else ArmsTable.read(arms, columns.arm, columns.decimal)
     family = build(table)
-    keywords = settings.keywords(table, noise, limits)
+    keywords = settings.keywords(table)
     if save:
         keywords.update(storage=save, arm_columns=table.texts(family.arms))
     result = analyze_log(log, family, missing=missing, items=settings.read_items(columns), **keywords)
     with result.study as study:
         show_result(result, as_json, more_items=finite_or_none(result.more_items))
-        if not noise.given():
+        if not settings.noise.given():
             remark("For a certificate, add --bounds LO HI, or --empirical if the values have no known range.")
         if save and not as_json:
             say(f"Saved as {save}." + " Go on with `cpe-opt ask` and `tell`, or `run`." * (not study.done))

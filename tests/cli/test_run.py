@@ -66,6 +66,21 @@ def test_columns_of_the_arms_file_fill_placeholders_and_stay_text(cli):
     assert "nothing fills {promt}" in note and "{system prompt}" in note
 
 
+def test_a_column_called_seed_does_not_tell_arms_apart(cli):
+    cli(
+        "init",
+        "s.db",
+        "--arms",
+        cli.write("a.csv", "arm,seed\na,1\nb,2\n"),
+        "--top",
+        1,
+        "--maximize",
+        "--budget",
+        4,
+    )
+    assert "needs {arm}" in cli.refuses("run", "s.db", "--", "echo", "{seed}")
+
+
 def test_paired_seeds_reach_the_command(cli):
     arms = cli.write("arms.csv", "arm\na\nb\n")
     cli("init", "s.db", "--arms", arms, "--top", 1, "--maximize", "--paired", "--budget", 8)

@@ -515,6 +515,19 @@ def from_cached_generator(trial):
     return cached_generator().normal()
 
 
+def endless_noise():
+    rng = np.random.default_rng(0)
+    while True:
+        yield rng.normal()
+
+
+NOISE = endless_noise()
+
+
+def from_paused_loop(trial):
+    return next(NOISE)
+
+
 def die_once(marker, trial):
     if trial.id == 10 and not marker.exists():
         marker.touch()
@@ -601,11 +614,13 @@ def test_dask_reruns_nothing_behind_the_studys_back_and_new_workers_are_used(tmp
         support.from_module_generator,
         support.from_worker_generator,
         from_cached_generator,
+        from_paused_loop,
     ],
 )
 def test_workers_that_start_alike_do_not_draw_alike(measure):
     np.random.normal()  # noqa: NPY002
     cached_generator()
+    next(NOISE)
     with ProcessPoolExecutor(3, multiprocessing.get_context("fork"), support.make_worker_generator) as pool:
         result = cpe.explore(PAIR, measure, goal="max", budget=60, executor=pool, paired=True)
     assert result.study.observations()["value"].nunique() == 60

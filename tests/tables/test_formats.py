@@ -17,9 +17,10 @@ EXPECTED = {("007", "1", 1), ("=b", "1", 0), ("007", "2", 1)}
 
 
 def cells(log):
-    entries = log.entries(log.arms, lambda _, values: values).without_blanks()
-    arms = [log.arms[arm] for arm in entries.arms]
-    return set(zip(arms, entries.items.texts(), entries.values.tolist(), strict=True))
+    """What a study takes from the log, as a cache of scores."""
+    settings = {"goal": "max", "budget": 0, "paired": False, "items": log, "history": log}
+    seen = cpe.Study(cpe.TopK(log.arms, 1), **settings).observations()
+    return set(zip(seen["arm"], map(str, seen["item"]), seen["value"], strict=True))
 
 
 def workbook(path, *sheets):

@@ -97,6 +97,8 @@ class _Template:
     def __init__(self, words: Sequence[str], study: Runnable) -> None:
         items, arms = study.settings.items, study.sets.arms
         columns = {**(study.settings.arm_columns or {}), "arm": list(map(label_text, arms))}
+        # {item} and {seed} are the trial's, whatever columns the arms have.
+        columns = {name: texts for name, texts in columns.items() if name not in ("item", "seed")}
         self._words = words
         self._columns = {
             f"{{{name}}}": dict(zip(arms, texts, strict=True)) for name, texts in columns.items()
