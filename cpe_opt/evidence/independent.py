@@ -3,16 +3,49 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from cpe_opt.evidence.scores import Scores
 from cpe_opt.evidence.wealth import Bets, Bound
-from cpe_solvers.arrays import Integers, Mask, Vector
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector
 from cpe_solvers.version_space import Constraint
 
-_ARMS_AT_ONCE = 4096  # keeps the temporaries in the processor's cache
+ARMS_AT_ONCE = 2048  # keeps the temporaries in the processor's cache
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    """Signed bounds on some arms' means: from below for the answer's arms, and from above for the others.
+
+    Each mean is at least `certain`, and at least root − x·width, where the x ≥ 0 sum to less than `budget`.
+    Of the `summed` arms, only the largest x counts in that sum.
+    """
+
+    answer: Mask
+    arms: Integers
+    roots: Vector
+    widths: Vector
+    certain: Vector
+    summed: Mask
+    budget: float
+
+    def edges(self, shared_width: float) -> Vector:
+        """Bounds that hold together, but for one shortfall of `budget × shared_width` in their sum."""
+        return np.maximum(self.roots - self.budget * np.maximum(self.widths - shared_width, 0), self.certain)
+
+    def bound(self, shared_width: float, rounding: float) -> Bound | None:
+        edges = self.edges(shared_width)
+        if not np.isfinite(edges).all():
+            return None
+        edges -= rounding * (np.abs(edges) + self.budget * self.widths)
+        slack = self.budget * shared_width * (1 + rounding)
+        if self.summed.any():  # every rival differs on such an arm, and each of them may fall short
+            edges, slack = edges - slack * self.summed, 0.0
+        weights = np.zeros(len(self.answer))
+        weights[self.arms] = np.where(self.answer[self.arms], edges, -edges)
+        return Bound(Constraint(weights, slack))
 
 
 class ArmWealth:
@@ -28,147 +61,147 @@ class ArmWealth:
         self, scores: Scores, delta: float, log_prior: Vector, odds: Vector, most_arms: Vector, summed: Mask
     ) -> None:
         arm_count = len(scores.tally.counts)
-        self._scores = scores
-        self._log_prior = (log_prior + np.log(odds)[:, None])[..., None]
-        self._summed = summed
+        self._scores, self._summed = scores, summed
+        self.product_side = int(summed.argmin())
         # For a best set, Σ max(0, log(odds·E)) stays below this. Of a summed side, one arm counts.
         costs = np.where(summed, np.log1p(odds * most_arms), most_arms * np.log1p(odds))
-        self.budget = float(costs.sum()) - math.log(delta)
+        self._budget = float(costs.sum()) - math.log(delta)
         # Where the tangents touch. A summed side has the wider bounds, so most of the budget goes there.
-        self._levels = self.budget * (np.where(summed, 0.9, 0.1) if summed.any() else np.full(2, 0.2))
+        self._levels = self._budget * (np.where(summed, 0.9, 0.1) if summed.any() else np.full(2, 0.2))
         self._parts = np.zeros((scores.parts, *log_prior.shape, arm_count))
+        self._parts[0] = (log_prior + np.log(odds)[:, None])[..., None]
         self._staked = np.zeros((*log_prior.shape, arm_count))
         # A line below each log(odds·E), as a function of the mean m: (root − m)/width.
-        self.roots = np.full((2, arm_count), -np.inf)
-        self.widths = np.zeros((2, arm_count))
+        self._roots, self._widths = np.full((2, arm_count), -np.inf), np.zeros((2, arm_count))
+        self._stale = np.zeros(arm_count, dtype=bool)
 
     def add(self, arms: Integers, parts: Vector, staked: Vector) -> None:
-        columns = _columns(arms, self.roots.shape[1])
+        columns = _columns(arms)
         self._parts[..., columns] += parts
         self._staked[..., columns] += staked
+        self._stale[columns] = True
 
-    def refresh(self, arms: Integers) -> None:
-        """Take new tangents. The function is convex, so any tangent is below it."""
-        levels = self._levels
-        for first in range(0, len(arms), _ARMS_AT_ONCE):
-            some = arms[first : first + _ARMS_AT_ONCE]
-            columns = _columns(some, self.roots.shape[1])
-            staked = self._staked[..., columns]
-            logs = self._scores.total(self._parts[..., columns], some) + self._log_prior
-            usable = np.asarray(((staked > 0) & np.isfinite(logs)).all(axis=1))
-            if not usable.all():
-                staked, logs = np.where(usable[:, None], staked, 1.0), np.where(usable[:, None], logs, 0.0)
-            logs -= levels[:, None, None]
-            point = (logs / staked).max(axis=1)
-            logs -= staked * point[:, None]
-            mix = np.exp(logs.clip(-700, 0, out=logs), out=logs)
-            total = mix.sum(axis=1)
-            widths = total / (mix * staked).sum(axis=1)
-            self.roots[:, columns] = np.where(
-                usable, point + (levels[:, None] + np.log(total)) * widths, -np.inf
-            )
-            self.widths[:, columns] = widths
+    def promote(self, arms: Integers, odds: float, log_prior: Vector) -> None:
+        """Give up these arms' bets on the product side, and stake their cash on new ones at these odds."""
+        side = self.product_side
+        self._budget += len(arms) * math.log1p(odds)
+        self._parts[:, side][..., arms] = 0.0
+        self._parts[0, side][:, arms] = (log_prior + math.log(odds))[:, None]
+        self._staked[side][:, arms] = 0.0
+        self._stale[arms] = True
 
-    def edges(self, answer: Mask, arms: Integers, shared_width: float) -> Vector:
-        """Signed bounds on the means: from below for the answer's arms, and from above for the others.
-
-        They hold together, but for one shortfall of at most `budget × shared_width` in their sum.
-        """
+    def box(self, answer: Mask, arms: Integers) -> Box:
+        stale = self._stale.nonzero()[0]
+        for first in range(0, len(stale), ARMS_AT_ONCE):
+            self._take_tangents(stale[first : first + ARMS_AT_ONCE])
+        self._stale[stale] = False
         sides = 1 - answer[arms]
-        own = self.budget * np.maximum(self.widths[sides, arms] - shared_width, 0)
-        edges: Vector = np.maximum(self.roots[sides, arms] - own, self._scores.certain()[sides, arms])
-        return edges
+        cells = sides * len(answer) + arms
+        lines = self._roots.take(cells), self._widths.take(cells)
+        return Box(
+            answer, arms, *lines, self._scores.certain().take(cells), self._summed[sides], self._budget
+        )
 
-    def bound(self, answer: Mask, arms: Integers, shared_width: float, rounding: float) -> Bound | None:
-        edges = self.edges(answer, arms, shared_width)
-        if not np.isfinite(edges).all():
-            return None
-        edges -= rounding * (np.abs(edges) + self.budget * self.widths[1 - answer[arms], arms])
-        slack = self.budget * shared_width * (1 + rounding)
-        if self._summed.any():  # every rival differs on an arm of that side, and each of them may fall short
-            edges, slack = edges - slack * self._summed[1 - answer[arms]], 0.0
-        weights = np.zeros(len(answer))
-        weights[arms] = np.where(answer[arms], edges, -edges)
-        return Bound(Constraint(weights, slack))
-
-
-@dataclass
-class Account:
-    """A share of delta, spread over the stakes, with which every set bets against a moving opponent."""
-
-    log_shares: Vector
-    parts: Vector
-    staked: Vector
-    known: Vector  # Σ stake × the opponent's known term
-    # For each opponent so far, by its bytes, the stakes of the rounds that it played.
-    played: dict[bytes, Vector] = field(default_factory=dict)
+    def _take_tangents(self, arms: Integers) -> None:
+        """The function is convex, so any tangent is below it."""
+        columns, levels = _columns(arms), self._levels[:, None]
+        staked = self._staked[..., columns]
+        logs = self._scores.total(self._parts[..., columns], arms) - levels[..., None]
+        usable: Mask | bool = True
+        if not (staked.all() and np.isfinite(logs).all()):
+            usable = np.asarray(((staked > 0) & np.isfinite(logs)).all(axis=1))
+            staked, logs = np.where(usable[:, None], staked, 1.0), np.where(usable[:, None], logs, 0.0)
+        point = (logs / staked).max(axis=1)
+        logs -= staked * point[:, None]
+        mix = np.exp(logs.clip(-700, 0, out=logs), out=logs)
+        total = mix.sum(axis=1)
+        widths = total / (mix * staked).sum(axis=1)
+        self._roots[:, columns] = np.where(usable, point + (levels + np.log(total)) * widths, -np.inf)
+        self._widths[:, columns] = widths
 
 
 class SetWealth:
-    """Bets on differences between sets. In a round, every open arm must carry the same total stake."""
+    """Bets on differences between sets. In a round, every open arm must carry the same total stake.
+
+    An *account* is a share of delta, spread over the stakes. With it every set bets against a moving
+    opponent, or against all of its neighbours. Arrays have the axes part × side × account × stake × arm.
+    """
 
     def __init__(self, scores: Scores, arms: Integers, stake_count: int) -> None:
         self._scores, self._arms = scores, arms
-        self._shape = (scores.parts, 2, stake_count, len(arms))
-        self._place = np.zeros(len(scores.tally.counts), np.int64)
-        self._place[arms] = np.arange(len(arms))
+        self._parts = np.zeros((scores.parts, 2, 0, stake_count, len(arms)))
+        # By account and stake: the log share, the total stake, and what no open arm changes: the settled
+        # arms' scores and Σ stake × the opponent's known term, with the size of those terms.
+        self._log_shares, self._staked, self._sure, self._sure_size = np.zeros((4, 0, stake_count))
+        # For each opponent so far, by its bytes, the stakes of the rounds that it played in each account.
+        self._played: list[dict[bytes, Vector]] = []
+        self._sides = np.zeros((2, 0, len(arms)), dtype=bool)  # on which each account bets in this round
 
-    def open(self, log_shares: Vector) -> Account:
-        return Account(log_shares, np.zeros(self._shape), *np.zeros((2, len(log_shares))))
+    def open(self, log_shares: Vector) -> None:
+        self._parts = np.pad(self._parts, [(0, 0), (0, 0), (0, 1), (0, 0), (0, 0)])
+        self._log_shares = np.vstack([self._log_shares, log_shares])
+        sums = self._staked, self._sure, self._sure_size
+        self._staked, self._sure, self._sure_size = (np.vstack([each, 0 * log_shares]) for each in sums)
+        self._played.append({})
 
-    def bet(
-        self,
-        account: Account,
-        arms: Integers,
-        parts: Vector,
-        stakes: Vector,
-        opponent: Mask | None,
-        known: float = 0.0,
-    ) -> None:
-        """Add a round against a set of the face, with its known term, or against all neighbours."""
-        if opponent is not None:
-            # A set wins on the opponent's arms that it lacks, and loses on its own arms that are not those.
-            parts = parts * np.stack([opponent[arms], ~opponent[arms]])[:, None]
-            key = opponent.tobytes()
-            account.played[key] = account.played.get(key, 0.0) + stakes
-            account.known += stakes * known
-        account.parts[..., _columns(self._place[arms], len(self._arms))] += parts
-        account.staked += stakes
+    def stake(self, stakes: Vector, opponents: list[Mask | None], known: list[float]) -> None:
+        """Begin a round. Each account's opponent is a set of the face, or None for all neighbours.
 
-    def against_opponents(
-        self, accounts: list[Account], answer: Mask, known: float, rounding: float
-    ) -> Bets | None:
+        The scores of every open arm must then be added.
+        """
+        self._sides = np.ones((2, len(opponents), len(self._arms)), dtype=bool)
+        self._staked += stakes
+        for account, (opponent, term) in enumerate(zip(opponents, known, strict=True)):
+            if opponent is not None:
+                # A set wins on the opponent's arms that it lacks, and loses on its own that are not those.
+                self._sides[0, account] = held = opponent[self._arms]
+                self._sides[1, account] = ~held
+                played, key = self._played[account], opponent.tobytes()
+                played[key] = played.get(key, 0.0) + stakes
+                self._sure[account] += stakes * term
+                self._sure_size[account] += stakes * abs(term)
+
+    def add(self, arms: Integers, parts: Vector) -> None:
+        columns = _columns(self._arms.searchsorted(arms))
+        self._parts[..., columns] += parts[:, :, None] * self._sides[:, :, None, columns]
+
+    def narrow(self, fixed: Face) -> None:
+        """From now on, speak only of the sets of this face."""
+        states = fixed[self._arms]
+        if (is_open := states == OPEN).all():
+            return
+        lower, upper = self._scores.total(self._parts[..., ~is_open], self._arms[~is_open])
+        earned = np.where(states[~is_open] == IN, upper, lower)
+        self._sure += earned.sum(axis=-1)
+        self._sure_size += np.abs(earned).sum(axis=-1)
+        self._parts, self._arms = self._parts.compress(is_open, axis=-1), self._arms[is_open]
+
+    def against_opponents(self, accounts: slice, answer: Mask, known: float, rounding: float) -> Bets | None:
         """A row for each account and stake. Only the rounds against the answer earn a bonus."""
-        held, rows = answer[self._arms].astype(float), []
-        slopes = np.empty((len(accounts), *self._shape[2:]))
-        for account, own in zip(accounts, slopes, strict=True):
-            lower, upper = totals = self._scores.total(account.parts, self._arms)
-            size = np.abs(totals).sum(axis=(0, 2)) + np.abs(account.known) + account.staked * abs(known)
-            if not np.isfinite(size).all():  # a variance has no bound yet
-                return None
-            np.subtract(lower, upper, out=own)
-            base = (
-                account.log_shares
-                + lower @ (1 - held)
-                + upper @ held
-                + account.known
-                - account.staked * known
-            )
-            bonus = account.played.get(answer.tobytes(), 0 * account.staked)
-            rows.append([base - rounding * size, account.staked, bonus])
-        base, stakes, bonus = np.concatenate(rows, axis=1)
-        return Bets(answer, known, self._arms, base, slopes.reshape(len(base), -1), stakes, bonus, rounding)
+        lower, upper = self._scores.total(self._parts[:, :, accounts], self._arms)
+        staked, earned = self._staked[accounts], np.where(answer[self._arms], upper, lower)
+        if not np.isfinite(lower.sum() + upper.sum() + self._sure_size[accounts].sum()):
+            return None  # a variance has no bound yet
+        size = np.abs(earned).sum(axis=-1) + self._sure_size[accounts] + staked * abs(known)
+        base = self._log_shares[accounts] + earned.sum(axis=-1) + self._sure[accounts] - staked * known
+        key, none = answer.tobytes(), np.zeros(staked.shape[1])
+        bonus = np.concatenate([played.get(key, none) for played in self._played[accounts]])
+        slopes = (lower - upper).reshape(len(bonus), -1)
+        base -= rounding * size
+        return Bets(answer, known, self._arms, base.ravel(), slopes, staked.flatten(), bonus, rounding)
 
     def against_neighbours(
-        self, account: Account, answer: Mask, charge: float, nearest: int, rounding: float
+        self, account: int, answer: Mask, charge: float, nearest: int, rounding: float
     ) -> Bets | None:
         """`charge`, for each arm on which two sets differ, pays for the union over a set's neighbours."""
-        totals = self._scores.total(account.parts, self._arms) - charge
-        if not np.isfinite(totals).all():
+        lower, upper = self._scores.total(self._parts[:, :, account], self._arms)
+        slopes, stakes = np.where(answer[self._arms], lower - charge, charge - upper), self._staked[account]
+        if not (stakes.all() and np.isfinite(slopes).all()):
             return None
-        slopes = np.where(answer[self._arms], totals[0], -totals[1])
-        stakes = account.staked
-        return Bets(answer, 0.0, self._arms, account.log_shares, slopes, stakes, stakes, rounding, nearest)
+        stakes = stakes.copy()
+        return Bets(
+            answer, 0.0, self._arms, self._log_shares[account], slopes, stakes, stakes, rounding, nearest
+        )
 
 
 def neighbour_charge(log_counts: Vector, delta: float) -> float:
@@ -182,5 +215,7 @@ def neighbour_charge(log_counts: Vector, delta: float) -> float:
     return float(charges[np.argmax(unions <= 0)])
 
 
-def _columns(arms: Integers, width: int) -> Integers | slice:
-    return slice(None) if len(arms) == width else arms  # a slice is far quicker
+def _columns(places: Integers) -> Integers | slice:
+    """Ascending places, as a slice if they have no gap, which is far quicker."""
+    first, last = int(places[0]), int(places[-1])
+    return slice(first, last + 1) if last - first == len(places) - 1 else places

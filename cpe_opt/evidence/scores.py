@@ -44,9 +44,9 @@ class Scores(ABC):
     def variance(self, arms: Integers) -> Vector:
         """A guess of the variance that one more value adds. Only steers."""
 
-    def reach(self, arms: Integers) -> Vector:
+    def reach(self, arms: Integers) -> Vector | None:
         """On each side, how far a value can fall short of the mean, if that limits stakes. Only steers."""
-        return np.zeros((2, len(arms)))
+        return None
 
 
 def scores_for(noise: ArmNoise, tally: Tally, pool_sizes: Integers | None, variance_delta: float) -> Scores:

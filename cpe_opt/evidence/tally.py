@@ -36,5 +36,6 @@ class Tally:
 
     def estimates(self) -> Vector:
         """The means, where an arm without values counts as an average one."""
-        seen = self.counts > 0
+        if (seen := self.counts > 0).all():
+            return self.means.copy()
         return np.where(seen, self.means, self.means[seen].mean() if seen.any() else 0.0)

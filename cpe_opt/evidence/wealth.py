@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -45,6 +46,19 @@ class Bets:
     def log_wealth(self, rival: Mask, known: float) -> Vector:
         change = rival[self.arms] - 1.0 * self.answer[self.arms]
         return self.base - self.slopes @ change - self.stakes * (known - self.known)
+
+    def best_mix(self, rival: Mask, known: float) -> Vector:
+        """Close to the mixture for `bound` that leaves the least loss to this rival."""
+        logs, earning = self.log_wealth(rival, known), self.bonus > 0
+        loss = max(float((logs[earning] / -self.bonus[earning]).min()), 0.0) if earning.any() else 0.0
+        for _ in range(3):  # Newton's steps, towards the loss whose bonus takes the summed wealth to 1
+            mix = logs + self.bonus * loss
+            top = float(mix.max())
+            total = float((mix := np.exp(np.maximum(mix - top, -700))).sum())
+            if not loss or (excess := top + math.log(total)) < 0.02:
+                break
+            loss = max(loss - excess * total / max(float(mix @ self.bonus), 1e-300), 0.0)
+        return mix / total
 
     def joined(self, other: Bets) -> Bets:
         """The sum of both wealths, for a face on which any two sets are neighbours."""

@@ -1,6 +1,6 @@
 """Whole runs of the race."""
 
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pandas as pd
@@ -132,6 +132,19 @@ def test_a_nearly_free_arm_does_not_swallow_the_run():
 
 def test_values_too_small_to_square_certify_nothing():
     assert not explore(2, lambda trial: 1e-170 * trial.rng.normal(), noise=cpe.Normal(), budget=200).certified
+
+
+def test_an_oracle_that_only_sometimes_proves_an_arm_useless_still_serves():
+    stages = [["start"], *([(layer, i) for i in range(3)] for layer in range(6)), ["end"]]
+    paths = cpe.Path([edge for pair in pairwise(stages) for edge in product(*pair)], "start", "end")
+    tolls, means = np.random.default_rng(5).integers(1, 10, 51), np.random.default_rng(1).normal(size=51)
+    sets = paths.limit(dict(zip(paths.arms, tolls.tolist(), strict=True)), at_most=25)
+    means = dict(zip(paths.arms, means, strict=True))
+    settings = {"goal": "max", "noise": cpe.SubGaussian(1), "delta": 0.05, "tolerance": 0.3, "batched": True}
+    result = cpe.explore(
+        sets, lambda t: t.rng.normal(means[t.arm], 1, t.n), seed=0, progress=False, **settings
+    )
+    assert result.certified
 
 
 def test_a_budget_too_small_to_certify_still_gives_a_good_guess():

@@ -130,7 +130,6 @@ def test_single_arms_bound_the_lead_at_all_means_that_their_wealth_allows(summed
     staked = np.tile([[3.0], [1.5]], (2, 1, 1)) * [1, 2, 1, 3]
     parts = scores.score(arms, np.ones(4, int), rng.normal(size=4), staked)
     wealth.add(arms, parts, staked)
-    wealth.refresh(arms)
 
     means = rng.uniform(-9, 9, (50_000, 4))
     logs = parts[0] - staked * (SIDES * means[:, None])[:, :, None] + prior[:, None]
@@ -142,11 +141,58 @@ def test_single_arms_bound_the_lead_at_all_means_that_their_wealth_allows(summed
         else:
             total *= ((1 + each) / (1 + odds[side])).prod(axis=1)
     spare = [
-        gain(wealth.bound(answer, arms, width, 0.0), best, answer)
+        gain(wealth.box(answer, arms).bound(width, 0.0), best, answer)
         - (means[total < 1] @ (1.0 * best - answer)).max()
         for answer, width in product(PAIRS[1:], [0.0, 0.2, 0.4, 1.0])
     ]
     assert 0 <= min(spare) < 2
+
+
+@pytest.mark.parametrize("product_side", [0, 1])
+@pytest.mark.parametrize("seed", range(3))
+def test_promoted_arms_bound_the_lead_at_all_means_that_their_wealth_allows(seed, product_side):
+    """Each promotion stakes a part of the cash that an arm's first bet has left, whoever is best."""
+    rng, arms, best, delta = np.random.default_rng(seed), np.arange(4), PAIRS[0], 0.05
+    odds, later_odds, promoted = np.array([0.1, 0.1]), 3.0, np.array([1, 2, 3])
+    scores, stakes = SubGaussianScores(Tally(4), np.ones(4)), np.full((2, 1, 4), 2.0)
+    wealth = ArmWealth(scores, delta, np.zeros((2, 1)), odds, np.full(2, 2.0), np.arange(2) != product_side)
+    first, second = (scores.score(arms, np.ones(4, int), rng.normal(size=4), stakes) for _ in range(2))
+    wealth.add(arms, first, stakes)
+    wealth.box(best, arms)
+    wealth.promote(promoted, later_odds, np.zeros(1))
+    wealth.add(arms, second, stakes)
+
+    means = rng.uniform(-9, 9, (100_000, 4))
+    early, late = (np.exp(each[0, :, 0] - 2 * SIDES * means[:, None]) for each in (first, second))
+    own = [~best, best]
+    summed = (1 + 0.1 * (early * late)[:, 1 - product_side, own[1 - product_side]].sum(axis=1)) / 1.2
+    cash = np.where(np.isin(arms, promoted), (1 + later_odds * late[:, product_side]) / (1 + later_odds), 1)
+    each = (cash + 0.1 * (early * late)[:, product_side]) / 1.1
+    allowed = means[delta * summed * each[:, own[product_side]].prod(axis=1) < 1]
+    spare = [
+        gain(wealth.box(answer, arms).bound(width, 0.0), best, answer)
+        - (allowed @ (1.0 * best - answer)).max()
+        for answer, width in product(PAIRS[1:], [0.0, 0.25, 0.5])
+    ]
+    assert 0 <= min(spare) < 2
+
+
+@pytest.mark.parametrize("kind", [SubGaussianScores, NormalScores])
+def test_narrowing_the_face_changes_no_wealth_of_a_set_on_it(kind):
+    rng, arms, stakes, tally = np.random.default_rng(0), np.arange(4), np.array([2.0, 5.0]), Tally(4)
+    scores = kind(tally, np.ones(4) if kind is SubGaussianScores else 0.05)
+    wealth, counts = SetWealth(scores, arms, 2), np.full(4, 30)
+    for number, opponent in enumerate(PAIRS[[5, 3]]):
+        wealth.open(np.log([0.01, 0.02]))
+        wealth.stake(stakes, [opponent] * (number + 1), [0.3] * (number + 1))
+        values = rng.normal(size=120)
+        wealth.add(arms, scores.score(arms, counts, values, np.tile(stakes[:, None] / 30, (2, 1, 4))))
+        tally.add(arms, counts, values)
+    before = wealth.against_opponents(slice(None), PAIRS[0], 0.1, 0.0).log_wealth(PAIRS[1], 0.2)
+    wealth.narrow(np.array([1, -1, -1, 0], np.int8))
+    assert wealth.against_opponents(slice(None), PAIRS[0], 0.1, 0.0).log_wealth(
+        PAIRS[1], 0.2
+    ) == pytest.approx(before)
 
 
 @pytest.mark.parametrize("answer", PAIRS)
@@ -160,12 +206,14 @@ def test_bets_against_an_opponent_that_follows_the_values_are_fair_with_the_bonu
         values, tally = np.reshape(values, (2, 4)), Tally(4)
         scores = BoundedScores(tally, Range(np.zeros(4), np.ones(4)), None)
         wealth = SetWealth(scores, arms, 2)
-        account, second = wealth.open(np.zeros(2)), PAIRS[(PAIRS @ values[0]).argmax()]
+        wealth.open(np.zeros(2))
+        second = PAIRS[(PAIRS @ values[0]).argmax()]
         for row, opponent in zip(values, [answer, second], strict=True):
             parts = scores.score(arms, np.ones(4, int), row, np.tile(stakes[:, None], (2, 1, 4)))
-            wealth.bet(account, arms, parts, stakes, opponent, known[bytes(opponent)])
+            wealth.stake(stakes, [opponent], [known[bytes(opponent)]])
+            wealth.add(arms, parts)
             tally.add(arms, np.ones(4, int), row)
-        bets = wealth.against_opponents([account], answer, known[bytes(answer)], 0.0)
+        bets = wealth.against_opponents(slice(None), answer, known[bytes(answer)], 0.0)
         logs = bets.log_wealth(best, known[bytes(best)]) + bets.bonus * (1.6 - worth[bytes(answer)])
         dropped = (1.6 - worth[bytes(second)]) * (second != answer).any()
         expected += np.where(values, chances, 1 - chances).prod() * np.exp(logs + stakes * dropped)
@@ -180,7 +228,9 @@ def test_the_neighbours_bound_every_set_at_all_means_that_their_wealth_allows(se
     scores, prior, charge = SubGaussianScores(Tally(4), np.ones(4)), np.log([0.02, 0.98]), 1.5
     parts = scores.score(arms, np.ones(4, int), rng.normal(size=4), np.tile(stakes[:, None], (2, 1, 4)))
     wealth = SetWealth(scores, arms, 2)
-    wealth.bet(account := wealth.open(prior), arms, parts, stakes, None)
+    wealth.open(prior)
+    wealth.stake(stakes, [None], [0.0])
+    wealth.add(arms, parts)
 
     means = rng.uniform(-9, 9, (20_000, 4))
     logs = parts[0] - charge - stakes[:, None] * (SIDES * means[:, None])[:, :, None]
@@ -188,7 +238,7 @@ def test_the_neighbours_bound_every_set_at_all_means_that_their_wealth_allows(se
         np.exp(prior + logs[:, 0] @ (u & ~best) + logs[:, 1] @ (best & ~u)).sum(axis=1) for u in PAIRS[1:5]
     )
     spare = [
-        gain(wealth.against_neighbours(account, answer, charge, 2, 0.0).bound(np.array(mix)), best, answer)
+        gain(wealth.against_neighbours(0, answer, charge, 2, 0.0).bound(np.array(mix)), best, answer)
         - (means[total < 1] @ (1.0 * best - answer)).max()
         for answer, mix in product(PAIRS[1:], [[1, 0], [0, 1], [0.9, 0.1]])
     ]

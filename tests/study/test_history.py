@@ -15,7 +15,7 @@ def score(trial):
     return SCORES[trial.arm][trial.items]
 
 
-@pytest.mark.parametrize("lengths", [(0, 7, 40, 1), (5000, 5000, 3, 5000), (5000,) * 4])
+@pytest.mark.parametrize("lengths", [(0, 2, 3, 1), (5000, 5000, 3, 5000), (5000,) * 4])
 def test_history_is_read_as_the_first_draws_and_steers_nothing(lengths):
     history = {arm: DRAWS[arm][:length] for arm, length in zip(MEANS, lengths, strict=True)}
     fresh = explore(scripted(DRAWS, None))

@@ -54,22 +54,23 @@ class Referee(Algorithm):
             self._next_proof = 2 * int(self.tally.counts.sum())
 
     def loss_bound(self, chosen: Mask) -> float:
-        if self.finding is None:
-            return np.inf
-        bounds = [loss.proven for loss in self._losses(chosen)]
-        if self.finding.max_loss is not None and (chosen == self.finding.best).all():
-            bounds.append(self.finding.max_loss)
-        return min(bounds, default=np.inf)
+        return np.inf if self.finding is None else self._least(chosen, self._losses(chosen))
 
     def arm_bounds(self, chosen: Mask) -> Vector | None:
         if self.finding is None:
             return None
-        bounds = np.where(self.fixed == OPEN, self.loss_bound(chosen), -np.inf)
-        for bound in (loss.bound for loss in self._losses(chosen) if loss.bound):
-            bounds = np.minimum(
-                bounds, bound.loss(arm_gains(self.oracle, bound.constraint, chosen, self.fixed))
-            )
+        losses = self._losses(chosen)
+        bounds = np.where(self.fixed == OPEN, self._least(chosen, losses), -np.inf)
+        for bound in (loss.bound for loss in losses if loss.bound):
+            gains = arm_gains(self.oracle, bound.constraint, chosen, self.fixed)
+            bounds = np.minimum(bounds, bound.loss(gains))
         return bounds
+
+    def _least(self, chosen: Mask, losses: list[Loss]) -> float:
+        bounds, finding = [loss.proven for loss in losses], self.finding
+        if finding and finding.max_loss is not None and (chosen == finding.best).all():
+            bounds.append(finding.max_loss)
+        return min(bounds, default=np.inf)
 
     @property
     def _gave_up(self) -> bool:
@@ -91,7 +92,11 @@ class Referee(Algorithm):
     def _best_answer(self, views: Sequence[View], leader: Mask, fixed: Face) -> Finding:
         """The most promising view's answer and bound, and those of any other that may end the run."""
         tolerance, may_prove = self.task.tolerance, self.tally.counts.sum() >= self._next_proof
-        ranked = [(view, *view.hardest()) for view in views if on_face(view.answer, fixed)]
+        ranked = [
+            (view, *view.hardest(tolerance))
+            for view in views
+            if view.answer is leader or on_face(view.answer, fixed)
+        ]
         best, least, too_hard = leader, np.inf, False
         for place, (view, rivals, hope) in enumerate(sorted(ranked, key=lambda each: each[2])):
             if least <= tolerance or hope >= least or (place and hope > tolerance):
@@ -126,7 +131,9 @@ class Referee(Algorithm):
 
     def _losses(self, chosen: Mask) -> list[Loss]:
         views = self._views_from(chosen) if (self.fixed == OPEN).any() else []
-        return [self._loss(view, view.hardest()[0], self.fixed, prove=False) for view in views]
+        return [
+            self._loss(view, view.hardest(self.task.tolerance)[0], self.fixed, prove=False) for view in views
+        ]
 
     def _loss(self, view: View, rivals: list[Rival], fixed: Face, prove: bool) -> Loss:
         """The most that the view's answer can lose. With `prove`, a hard oracle may work in earnest."""

@@ -7,172 +7,165 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from cpe_opt.algorithms.base import Task
-from cpe_opt.algorithms.race.allocation import RIPE, UNSEEN_EXTREME, Errors
+from cpe_opt.algorithms.race.allocation import RIPE, Errors
 from cpe_opt.algorithms.race.standings import Standings
 from cpe_opt.evidence.scores import Scores
-from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, on_face
+from cpe_solvers.arrays import Integers, Mask, Vector, on_face
 from cpe_solvers.oracle import Oracle
 
 # Each wealth mixes stakes that suit these gaps per arm, in standard deviations.
 GAPS = 2.0 ** np.array([2, 1, 0, -1, -2, -3, -4, -5, -6.5, -8.5, -11.5])
-# The gap that a mixture expects, and its spread in octaves. An account expects the gap that it sees.
-ARM_GAP, ARM_SPREAD = 0.25, 0.8
-NEIGHBOUR_GAP, NEIGHBOUR_SPREAD = 0.06, 1.6
-ACCOUNT_SPREAD = 0.8
+# The gap that a mixture expects, and its spread in octaves.
+ARM_GAP, ARM_SPREAD = 0.25, 1.0
+NEIGHBOUR_GAP, NEIGHBOUR_SPREAD = 0.08, 1.5
+# One that starts late expects this share of the gap that it sees, and is surer of it.
+LATE_GAP, LATE_SPREAD = 0.6, 0.8
 # A stake between sets risks at most this share of a wealth on one value.
-CAP = 0.7
+CAP = 0.9
+# Single arms' stakes count this much of a value at the end of the range, and add this share of the tolerance.
+ARM_EXTREME, FLOOR = 0.15, 0.5
 
-# A search needs this many open arms, and this many for each place; the square of that among several groups.
-MANY, PER_PLACE = 16, 8
-# With a tolerance: the most places, and the least arms per place × (tolerance per place / sigma)².
-MOST_PLACES, WIDE = 10, 0.5
-# It ends once the mean count is this many medians, if the closest gap's error is this many tolerances.
-CROWDING, STILL_FAR = 3.0, 0.6
-# The odds on all arms of a side together: on that with many arms, and on that with few.
-MANY_ODDS, FEW_ODDS = 0.2, 10.0
-# The shares of the tolerance that are added to the gaps of the lower and the upper side.
-FLOOR_LOW, FLOOR_HIGH = 0.15, 0.5
+# The odds on all arms of a side together: on that with few arms, and on that with many. Those are lower in a
+# search, where the arms that matter are promoted, at these odds times the cube root of their share.
+FEW_ODDS, MANY_ODDS, SEARCH_ODDS, PROMOTION_ODDS = 10.0, 0.2, 0.03, 0.7
 
 # Shares of delta for single arms: in a search, where neighbours cannot be counted, and otherwise.
 SEARCH_SHARE, UNCOUNTED_SHARE, ARM_SHARE = 0.95, 0.3, 0.01
-NEIGHBOUR_SHARE = 0.1  # and more the fewer they are, up to nearly all
+# The neighbours get as little, or this where each step is judged on its own; and more the fewer they are.
+STEP_SHARE = 0.1
+FALLBACK = 0.05  # a part with a smaller share is worked out only when there is no other
 # An account takes this share of what is left, times the root of the chance that its opponent is the answer.
-ACCOUNT_SHARE, LEAST_LEFT = 0.95, 1e-3
-WORTH_BACKING = 0.5  # the least such chance
+ACCOUNT_SHARE, LEAST_LEFT = 0.95, 2e-3
+WORTH_BACKING = 0.38  # the least such chance
 # How much the samples must grow before another account opens, and before one opens on the same opponent.
-PAUSE, RENEWAL = 1.2, 16.0
-MOST_ACCOUNTS = 4
+PAUSE, RENEWAL = 1.35, 30.0
 PATIENCE = 0.5  # an opponent stays while it trails the leader by less than this share of the tolerance
 # Φ(z) is close to the logistic function of this multiple of z.
 LOGISTIC = 1.7
 
 
+class Seat(NamedTuple):
+    """An account's present opponent, and about how many samples each contested arm had when it opened."""
+
+    opponent: Mask
+    age: float
+
+
 def log_prior(gap: float, spread: float, gaps: Vector = GAPS) -> Vector:
     """Weights on the gaps around this one, with tails that are heavy in octaves."""
     octaves = np.log2(gaps)
-    weights = -np.gradient(octaves) * (1 + ((octaves - math.log2(gap)) / spread) ** 2 / 5) ** -3
+    centre = math.log2(min(max(gap, gaps[-1]), gaps[0]))
+    weights = -np.gradient(octaves) * (1 + ((octaves - centre) / spread) ** 2 / 5) ** -3
     return np.asarray(np.log(weights / weights.sum()))
 
 
-def is_a_search(task: Task, sigma: Vector | None, fixed: Face) -> bool:
-    """Whether few places go to many open arms, so that ruling those out is likely to be most of the work."""
-    sets, is_open = task.sets, fixed == OPEN
-    if not sets.is_matroid or task.rounds is not None or task.logged is not None:
-        return False
-    arms, places = int(is_open.sum()), (sets.common_size() or 0) - int((fixed == IN).sum())
-    few, groups = max(min(places, arms - places), 1), sets.quota_groups()
-    one_crowd = arms > 0 and groups is not None and not np.ptp(groups[is_open])
-    if arms < max(MANY, few * (PER_PLACE if one_crowd else PER_PLACE**2)):
-        return False
-    if not task.tolerance:
-        return len(fixed) >= 3 * MANY
-    # A fine tolerance makes the last rivals dearer than all the rest, and many swaps must share a wide one.
-    wide = sigma is None or len(fixed) / few * (task.tolerance / few) ** 2 >= WIDE * float(np.mean(sigma**2))
-    return wide and few <= MOST_PLACES
-
-
-def search_is_over(standings: Standings, errors: Errors, tolerance: float) -> bool:
-    """Whether a few of the many have had most samples, and may need several times as many again."""
-    leading = standings.leading
-    counts = errors.seen[leading if 2 * leading.sum() > len(leading) else ~leading]
-    error = math.sqrt(errors.of_gaps[standings.gaps.argmin()])
-    return bool(counts.mean() >= CROWDING * np.median(counts)) and error > STILL_FAR * tolerance
-
-
-def shares(log_neighbours: Vector | None, search: bool) -> tuple[float, float]:
+def shares(log_neighbours: Vector | None, search: bool, by_steps: bool) -> tuple[float, float]:
     """Of delta, for the wealth of single arms and for that against neighbours. The rest is for opponents."""
     if search:
         return SEARCH_SHARE, 0.0
     if log_neighbours is None:
         return UNCOUNTED_SHARE, 0.0
     neighbours = math.exp(min(np.logaddexp.reduce(log_neighbours), 100))
-    return ARM_SHARE, NEIGHBOUR_SHARE + (1 - 2 * ARM_SHARE - NEIGHBOUR_SHARE) / max(neighbours, 1) ** 1.5
+    least = STEP_SHARE if by_steps else ARM_SHARE
+    return ARM_SHARE, least + (1 - 2 * ARM_SHARE - least) / max(neighbours, 1)
 
 
-def arm_terms(task: Task) -> Vector:
+def arm_terms(task: Task, search: bool) -> Vector:
     """For each side of the wealth of single arms, in rows: the odds, the most arms, and 1 if summed."""
-    arm_count, size = len(task.sets.arms), task.sets.common_size()
-    most = np.array([arm_count, arm_count] if size is None else [arm_count - size, size], dtype=float)
-    few = np.arange(2) == 1 - most[::-1].argmin()
-    summed = few & (size is not None)
-    return np.stack([np.where(summed, FEW_ODDS, MANY_ODDS) / most, most, summed])
+    most = _most_arms(task)
+    summed = (np.arange(2) == 1 - most[::-1].argmin()) & (task.sets.common_size() is not None)
+    return np.stack([np.where(summed, FEW_ODDS, SEARCH_ODDS if search else MANY_ODDS) / most, most, summed])
 
 
-def arm_grid(most_arms: Vector, share: float) -> Vector:
+def arm_grid(task: Task, share: float) -> Vector:
     """In rows: the gaps that the wealth of single arms stakes on, and each side's log prior on them.
 
     The side with few arms measures each more, and so shows the smaller part of a gap. A wealth that is
     only a fallback makes do with few stakes.
     """
-    gaps = GAPS if share > ARM_SHARE else GAPS[1::3]
-    centres = ARM_GAP * (most_arms.min() / most_arms) ** (1 / 3)
+    gaps, most = GAPS if share > ARM_SHARE else GAPS[1::3], _most_arms(task)
+    centres = ARM_GAP * (most.min() / most) ** (1 / 3)
     spread = ARM_SPREAD if share == SEARCH_SHARE else NEIGHBOUR_SPREAD
     return np.stack([gaps, *(log_prior(centre, spread, gaps) for centre in centres)])
 
 
+def promotion(task: Task, number: int, gap: float, grid: Vector) -> Vector:
+    """The odds, and then the log prior, for the arm promoted as the `number`-th that must show this gap.
+
+    Every rival pays for all promotions, so the odds fall once there are more of them than places.
+    """
+    most = _most_arms(task)
+    odds = PROMOTION_ODDS * (most.min() / most.sum()) ** (1 / 3) / max(number, most.min())
+    return np.append(odds, log_prior(LATE_GAP * gap, LATE_SPREAD, grid))
+
+
 def floors(task: Task, open_arms: int) -> Vector:
-    """On each side of one arm, the least gap that a certificate within the tolerance has to show."""
-    share = task.tolerance / (task.sets.common_size() or open_arms)
-    return np.array([FLOOR_LOW * share, FLOOR_HIGH * share])
+    """The part of the tolerance that is added to one arm's gaps, on each side: all on the crowd's."""
+    arms, size = len(task.sets.arms), task.sets.common_size()
+    floor = FLOOR * task.tolerance / (open_arms if size is None else min(size, arms - size))
+    return np.array([floor, 0.0] if size is not None and 2 * size > arms else [0.0, floor])
 
 
 def arm_stakes(scores: Scores, arms: Integers, grid: Vector, floors: Vector) -> Vector:
     """The stake on each value, by side, gap and arm. `floors` is added to the gaps of each side."""
-    reach, counts = scores.reach(arms), np.maximum(scores.tally.counts[arms], 1)
-    # These stakes are never renewed, so a first value near one end must not make them huge.
-    variance = scores.variance(arms) + UNSEEN_EXTREME * (
-        reach**2 / counts + (reach.sum(axis=0) / counts) ** 2
-    )
+    variance, reach = scores.variance(arms)[None], scores.reach(arms)
+    if reach is not None:
+        # These stakes are never renewed, so a first value near one end must not make them huge.
+        counts = np.maximum(scores.tally.counts[arms], 1)
+        variance = variance + ARM_EXTREME * (reach**2 / counts + (reach.sum(axis=0) / counts) ** 2)
     gaps = grid[:, None] * np.sqrt(variance)[:, None] + floors[:, None, None]
-    limits = variance[:, None] + gaps * reach[:, None]
-    stakes: Vector = np.divide(gaps, limits, out=np.zeros_like(gaps), where=limits > 0)
+    limits = variance[:, None] if reach is None else variance[:, None] + gaps * reach[:, None]
+    stakes: Vector = gaps / (limits if limits.all() else np.where(limits > 0, limits, np.inf))
     return stakes
+
+
+def _most_arms(task: Task) -> Vector:
+    arms, size = len(task.sets.arms), task.sets.common_size()
+    return np.array([arms, arms] if size is None else [arms - size, size], dtype=float)
 
 
 class Staking:
     """The choices of a round that measures every open arm."""
 
-    def __init__(self, task: Task, oracle: Oracle, standings: Standings, errors: Errors) -> None:
+    def __init__(
+        self, task: Task, oracle: Oracle, standings: Standings, errors: Errors, active: Mask
+    ) -> None:
         self._task, self._oracle, self._standings, self._errors = task, oracle, standings, errors
-        self._scores = standings.gaps / np.sqrt(errors.of_gaps)
-        closeness = np.exp((self._scores.min() ** 2 - self._scores**2) / 2) * errors.active + 1e-300
+        self._scores = standings.gaps / errors.of_gaps
+        closeness = np.exp((self._scores.min() ** 2 - self._scores**2) / 2) * active + 1e-300
         self._weights = closeness / closeness.sum()
         # About how many samples a contested arm has.
-        self.age = float(self._weights @ np.maximum(errors.seen, 1))
+        self.age = max(float(self._weights @ errors.seen), 1.0)
 
-    def stakes(self, counts: Integers, load: Vector) -> Vector:
+    def stakes(self, counts: Vector, load: Vector) -> Vector:
         """The total stake on each arm, for each of GAPS."""
-        errors, drawn = self._errors, np.maximum(counts, 1)
-        weights = load * (counts > 0) / (load @ (counts > 0))
+        errors, drawn, weights = self._errors, np.maximum(counts, 1), load * (counts > 0)
+        weights /= weights.sum()
         gaps = GAPS * math.sqrt(weights @ errors.variance)
         if self._task.tolerance:
-            gaps = np.maximum(gaps, self._task.tolerance / self._joint_distance)
+            gaps = np.maximum(gaps, self._task.tolerance / self._joint_distance())
         stakes: Vector = gaps / (weights @ (errors.variance / drawn))
-        tightest = float((errors.reach / drawn).max())
+        tightest = 0.0 if errors.reach is None else float((errors.reach / drawn).max())
         return np.minimum(stakes, CAP / tightest) if tightest else stakes
 
     def prior(self) -> Vector:
         """For an account that opens now: around the gap per arm that its hardest rivals seem to have."""
-        standings, errors = self._standings, self._errors
-        spread = np.sqrt(errors.of_gaps)
+        standings, spread = self._standings, self._errors.of_gaps
         # About what to expect of a gap with this estimate, given that it is positive.
         gaps = spread / 2 * np.exp(np.arcsinh((standings.gaps + self._task.tolerance) / spread))
         waits = (spread / gaps) ** 2
         hardest = (waits / waits.max()) ** 4
-        gap = (
-            (hardest @ (gaps / standings.distances))
-            / hardest.sum()
-            / math.sqrt(self._weights @ errors.variance)
-        )
-        return log_prior(min(max(0.8 * gap, GAPS[-1]), GAPS[0]), ACCOUNT_SPREAD)
+        gap = hardest @ (gaps / standings.distances) / hardest.sum()
+        return log_prior(LATE_GAP * gap / math.sqrt(self._weights @ self._errors.variance), LATE_SPREAD)
 
-    def leader_needs_backing(self, seats: list[tuple[Mask, float]]) -> bool:
-        """Whether to open an account, given each live one's opponent and age at its opening."""
-        if self.age < PAUSE * max((age for _, age in seats), default=1.0):
+    def leader_needs_backing(self, seats: list[Seat]) -> bool:
+        """Whether to open an account."""
+        if self.age < PAUSE * (seats[-1].age if seats else 1.0):
             return False
         margin = self._task.tolerance / 20
         backed = any(self.age < RENEWAL * age and self._deficit(each) <= margin for each, age in seats)
@@ -183,32 +176,32 @@ class Staking:
 
     def next_opponent(self, opponent: Mask) -> Mask:
         """A change of opponent forfeits the bonus, so one that is nearly as good as the leader stays."""
-        return (
-            opponent if self._deficit(opponent) <= PATIENCE * self._task.tolerance else self._standings.leader
-        )
+        tolerance = self._task.tolerance
+        stays = tolerance and self._deficit(opponent) <= PATIENCE * tolerance
+        return opponent if stays else self._standings.leader
 
     @cached_property
     def _chance(self) -> float:
         """About how likely the leader is to be the answer."""
         tolerance, distances = self._task.tolerance, self._standings.distances
-        # Each challenger counts once, not once for each of its arms. Rivals that are no arm's
-        # challenger add about half as much again.
+        # Each challenger counts once, not once for each of its arms.
         odds = np.exp(-LOGISTIC * self._scores)
-        chance = math.exp(-1.5 * (odds / (1 + odds) / distances).sum())
+        chance = math.exp(-(odds / (1 + odds) / distances).sum())
         if tolerance:
-            regret = float((np.sqrt(self._errors.of_gaps) * np.log1p(odds) / distances).sum()) / LOGISTIC
+            regret = float((self._errors.of_gaps * np.log1p(odds) / distances).sum()) / LOGISTIC
             chance = max(chance, tolerance / (tolerance + 2 * regret))
         return chance
 
     def _deficit(self, chosen: Mask) -> float:
         """How far a set trails the leader at the estimates; infinitely, if it has left the face."""
         standings = self._standings
+        if (chosen == standings.leader).all():
+            return 0.0
         if not on_face(chosen, standings.fixed):
             return np.inf
         lead = float(standings.means @ (1.0 * standings.leading - chosen[standings.arms]))
         return lead + standings.known - self._oracle.family.known(chosen)
 
-    @cached_property
     def _joint_distance(self) -> float:
         """On how many arms the close challengers together differ from the leader."""
         standings = self._standings

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector
+from cpe_solvers.arrays import OPEN, Face, Integers, Mask, Vector, face_around
 from cpe_solvers.oracle import Oracle, challengers
 
 _DENSE_ARMS = 256
@@ -16,24 +16,29 @@ class Standings:
     """The leader and each open arm's challenger. Vectors hold one entry for each of `arms`."""
 
     def __init__(self, oracle: Oracle, means: Vector, fixed: Face) -> None:
-        margins = challengers(oracle, np.where(fixed == OPEN, means, 0.0), fixed)
+        margins = challengers(oracle, np.where(is_open := fixed == OPEN, means, 0.0), fixed)
         contested = np.isfinite(margins.loss)
         self.leader: Mask = margins.chosen
         self.known = oracle.family.known(self.leader)
-        # An arm without a challenger is the same in every set, whatever the means.
-        self.fixed: Face = np.where(contested, OPEN, self.leader).astype(np.int8)
-        self.arms: Integers = np.flatnonzero(contested)
+        self.arms: Integers = contested.nonzero()[0]
+        # An arm without a challenger is the same in every set, whatever the means. If there is none such,
+        # this is the very same face.
+        self.fixed = fixed
         self.leading: Mask = self.leader[self.arms]
-        self.signs: Vector = np.where(self.leading, -1.0, 1.0)  # how a challenger changes each arm
+        self.signs: Vector = 1.0 - 2.0 * self.leading  # how a challenger changes each arm
         self.means: Vector = means[self.arms]
         gaps = margins.loss[self.arms]
         if margins.found_loss is not None and np.isfinite(found := margins.found_loss[self.arms]).any():
             gaps = np.where(np.isfinite(found), found, np.maximum(gaps, np.median(found[np.isfinite(found)])))
         self.gaps: Vector = np.maximum(gaps, 0)
         owners, members = margins.differences()
-        kept = contested[owners] & contested[members]
-        place = contested.cumsum() - 1
-        self._owners, self._members = place[owners[kept]], place[members[kept]]
+        if len(self.arms) < np.count_nonzero(is_open):
+            self.fixed, kept = face_around(self.leader, contested), contested[owners] & contested[members]
+            owners, members = owners[kept], members[kept]
+        if len(self.arms) < len(fixed):
+            place = contested.cumsum() - 1
+            owners, members = place[owners], place[members]
+        self._owners, self._members = owners, members
         # What the means do not explain of each gap: known terms, or arms that the oracle did not name.
         self.known_leads: Vector = -self.gaps - self.over_challengers(self.signs * self.means)
 
