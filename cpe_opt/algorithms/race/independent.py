@@ -147,11 +147,8 @@ class IndependentRace(Referee):
                 return self._exact_finding(self._means, after.fixed)
             fixed = after.fixed
         finding = self._best_answer([*every_view, *self._other_answers(standings)], leader, fixed)
-        if views:
-            finding = replace(
-                finding, notes={**finding.notes, "growth": self._growth(views, standings, finding)}
-            )
-        return finding
+        notes = {"growth": self._growth(views, standings, finding)} if views else {}
+        return self._or_better(replace(finding, notes={**finding.notes, **notes}), self.finding)
 
     def adopt(self, finding: Finding) -> None:
         super().adopt(finding)

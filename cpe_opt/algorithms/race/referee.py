@@ -106,7 +106,7 @@ class Referee(Algorithm):
             if loss.proven < least:
                 best, least = view.answer, loss.proven
         notes = {"too_hard": np.ones(1, dtype=bool)} if too_hard and least > tolerance else {}
-        return self._or_better(Finding(best, fixed, least, notes=notes), self.finding)
+        return Finding(best, fixed, least, notes=notes)
 
     @staticmethod
     def _or_better(finding: Finding, other: Finding | None) -> Finding:
