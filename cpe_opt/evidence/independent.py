@@ -117,7 +117,7 @@ class ArmWealth:
         total = mix.sum(axis=1)
         widths = total / (mix * staked).sum(axis=1)
         self._roots[:, columns] = np.where(usable, point + (levels + np.log(total)) * widths, -np.inf)
-        self._widths[:, columns] = widths
+        self._widths[:, columns] = widths * usable
 
 
 class SetWealth:

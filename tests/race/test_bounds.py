@@ -48,6 +48,8 @@ def licensed():
 FAMILIES = {
     "one of five": lambda: cpe.TopK(range(5), 1),
     "a crowd": lambda: cpe.TopK(range(24), 1),
+    "a search": lambda: cpe.TopK(range(60), 1),
+    "a search for the worst": lambda: cpe.TopK(range(60), 59),
     "too many to list": lambda: cpe.TopK(range(16), 7),
     "subsets": lambda: cpe.Subset(range(3)),
     "a grid": lambda: cpe.Assignment(list(np.ndindex(3, 3))),
@@ -109,7 +111,9 @@ both_ways = pytest.mark.parametrize("paired", [False, True], ids=["independent",
 
 
 @both_ways
-@pytest.mark.parametrize(("family", "model"), list(product(FAMILIES, MODELS)))
+@pytest.mark.parametrize(
+    ("family", "model"), [case for case in product(FAMILIES, MODELS) if "search" not in case[0]]
+)
 def test_every_loss_is_within_its_bound(family, model, paired):
     problem = Problem(family, model, paired, MODELS.index(model), tolerance=0.2)
     assert problem.check_every_round() or problem.race.finding.max_loss < 1
@@ -136,6 +140,22 @@ def test_constant_arms_break_no_bound(family, model, paired):
     assert Problem(family, model, paired, constant=[0, 2], tolerance=0.1).check_every_round()
 
 
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("family", ["a search", "a search for the worst"])
+def test_promotions_break_no_bound(family, model):
+    problem = Problem(family, model, paired=False, tolerance=0.25, min_round=1)
+    assert any(
+        "promoted" in plan.notes
+        for plan, *_ in Problem(family, model, False, tolerance=0.25, min_round=1).rounds()
+    )
+    assert problem.check_every_round()
+
+
+def test_a_search_with_a_constant_arm_ends_in_tiny_units():
+    problem = Problem("a search", "sub-Gaussian", False, unit=1e-15, constant=[0], tolerance=0.25e-15)
+    assert problem.check_every_round()
+
+
 @pytest.mark.parametrize("model", MODELS[:2])
 @pytest.mark.parametrize("family", ["one of five", "too many to list", "paths", "a hasty oracle"])
 def test_cells_that_are_missing_where_it_misleads_most_break_no_bound(family, model):
@@ -160,6 +180,7 @@ def test_paused_arms_catch_up_when_the_tolerance_is_lowered(family, paired):
         *product(["a crowd", "too many to list", "a hasty oracle"], ["pool", "normal"], [True]),
         *product(["one of five", "paths"], ["empirical"], [False, True]),
         ("known terms", "bounded", True),
+        ("a search", "bounded", False),
     ],
 )
 def test_stored_plans_and_findings_rebuild_the_same_run_without_the_oracle(family, model, paired):

@@ -117,6 +117,10 @@ def test_those_checks_fail_with_a_large_delta(errors, case):
     assert any(count > ALLOWED for count in accumulate(errors(case, 0.9)))
 
 
+def shares_of(plan):
+    return [plan.notes[key][0] for key in ("arm_terms", "neighbours", "opened") if key in plan.notes]
+
+
 @pytest.mark.parametrize("noise", [cpe.SubGaussian(1), cpe.Normal()])
 def test_the_bets_never_use_up_delta_however_often_the_leader_changes(noise):
     race, shares = start(cpe.TopK(range(3), 1), noise, DELTA, min_round=100), []
@@ -129,9 +133,20 @@ def test_the_bets_never_use_up_delta_however_often_the_leader_changes(noise):
             values.append(spread - spread.mean() + (total - seen[arm] * race.tally.means[arm]) / count)
         race.absorb(plan, np.concatenate(values))
         race.adopt(race.judge())
-        shares += [plan.notes[key][0] for key in ("arm_terms", "neighbours", "opened") if key in plan.notes]
+        shares += shares_of(plan)
     assert len(shares) > 4
     assert sum(shares) <= DELTA * (1 - VARIANCE_SHARE * isinstance(noise, cpe.Normal))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bets_do_not_use_up_delta_if_the_leader_is_clear_before_the_first_one(seed):
+    chances, rng = np.r_[0.95, np.full(15, 0.02)], np.random.default_rng(seed)
+    race = start(cpe.TopK(range(16), 1), cpe.Bounded(0, 1), DELTA, tolerance=0.02)
+    plans = [
+        plan for plan, *_ in rounds(race, lambda arms, _: 1.0 * (rng.random(len(arms)) < chances[arms]), 5000)
+    ]
+    assert "arm_terms" not in plans[0].notes
+    assert DELTA / 2 < sum(share for plan in plans for share in shares_of(plan)) <= DELTA
 
 
 @pytest.mark.parametrize("logged", [False, True])

@@ -223,7 +223,7 @@ class SteadyRound:
         if errors.reach is not None:
             # The gap per arm that the bets now nearest to a verdict aim at.
             weights = self.load / self.load.sum()
-            aim = VERDICT / 2 * np.sqrt(weights @ errors.uncertainty / (1 + growth))
+            aim = RIPENING * np.sqrt(weights @ errors.uncertainty / (1 + growth))
             rates = np.hypot(rates * float(weights @ (errors.variance / rates) / aim), errors.reach)
         return rates * self._resources.active
 

@@ -218,6 +218,8 @@ class IndependentRace(Referee):
         return _plan(arms, sharing.counts(promoted, task.min_round), notes)
 
     def _may_open(self, errors: Errors) -> bool:
+        if self.arm_wealth is None:  # the first shares have yet to be taken from what is left
+            return False
         warm = not self._unknown_variance or (errors.seen >= 2 * WARM_UP).all()
         return bool(warm) and self.delta_left > stakes.LEAST_LEFT * self.delta
 
