@@ -62,7 +62,6 @@ class ArmWealth:
     ) -> None:
         arm_count = len(scores.tally.counts)
         self._scores, self._summed = scores, summed
-        self.product_side = int(summed.argmin())
         # For a best set, Σ max(0, log(odds·E)) stays below this. Of a summed side, one arm counts.
         costs = np.where(summed, np.log1p(odds * most_arms), most_arms * np.log1p(odds))
         self._budget = float(costs.sum()) - math.log(delta)
@@ -82,8 +81,8 @@ class ArmWealth:
         self._stale[columns] = True
 
     def promote(self, arms: Integers, odds: float, log_prior: Vector) -> None:
-        """Give up these arms' bets on the product side, and stake their cash on new ones at these odds."""
-        side = self.product_side
+        """On the side that is not summed, give up these arms' bets and stake their cash at these odds."""
+        side = int(self._summed.argmin())
         self._budget += len(arms) * math.log1p(odds)
         self._parts[:, side][..., arms] = 0.0
         self._parts[0, side][:, arms] = (log_prior + math.log(odds))[:, None]

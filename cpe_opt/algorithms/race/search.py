@@ -72,11 +72,13 @@ def search_is_over(standings: Standings, errors: Errors, means: Vector, toleranc
     return bool(error > STILL_FAR * tolerance / few and gap + tolerance / few < UNRIPE * error)
 
 
-def caution(task: Task, promotions: int) -> float:
-    """The standard errors to take off each mean. Many promotions show a crowd of near ties."""
-    arms, size = len(task.sets.arms), task.sets.common_size() or 1
-    refills = max(promotions / max(min(size, arms - size), 1) - 1, 0)
-    return min(CAUTION + MORE_CAUTION * refills, math.sqrt(2 * math.log(arms)))
+def caution(sides: Vector, promotions: int) -> float:
+    """The standard errors to take off each mean. Many promotions show a crowd of near ties.
+
+    `sides` are the numbers of arms in the answer and outside it.
+    """
+    few, crowd = sorted(sides.tolist())
+    return min(CAUTION + MORE_CAUTION * max(promotions / few - 1, 0), math.sqrt(2 * math.log(few + crowd)))
 
 
 class SearchRound:

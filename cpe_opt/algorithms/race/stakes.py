@@ -15,7 +15,8 @@ from cpe_opt.algorithms.base import Task
 from cpe_opt.algorithms.race.allocation import RIPE, Errors
 from cpe_opt.algorithms.race.standings import Standings
 from cpe_opt.evidence.scores import Scores
-from cpe_solvers.arrays import Integers, Mask, Vector, on_face
+from cpe_opt.sets.base import DecisionSet
+from cpe_solvers.arrays import IN, OPEN, Face, Integers, Mask, Vector, on_face
 from cpe_solvers.oracle import Oracle
 
 # Each wealth mixes stakes that suit these gaps per arm, in standard deviations.
@@ -75,40 +76,53 @@ def shares(log_neighbours: Vector | None, search: bool, by_steps: bool) -> tuple
     return ARM_SHARE, least + (1 - 2 * ARM_SHARE - least) / max(neighbours, 1)
 
 
-def arm_terms(task: Task, search: bool) -> Vector:
-    """For each side of the wealth of single arms, in rows: the odds, the most arms, and 1 if summed."""
-    most = _most_arms(task)
-    summed = (np.arange(2) == 1 - most[::-1].argmin()) & (task.sets.common_size() is not None)
-    return np.stack([np.where(summed, FEW_ODDS, SEARCH_ODDS if search else MANY_ODDS) / most, most, summed])
+class Sides(NamedTuple):
+    """For each side of the wealth of single arms: the most arms that bet on it, and whether it is summed."""
 
+    most: Vector
+    summed: Mask
 
-def arm_grid(task: Task, share: float) -> Vector:
-    """In rows: the gaps that the wealth of single arms stakes on, and each side's log prior on them.
+    @classmethod
+    def of(cls, sets: DecisionSet, fixed: Face) -> Sides:
+        """If all sets have one size, the side with fewer arms is summed. Only open arms bet."""
+        arms = np.count_nonzero(fixed == OPEN)
+        if (size := sets.common_size()) is None:
+            return cls(np.full(2, float(arms)), np.zeros(2, dtype=bool))
+        places = size - np.count_nonzero(fixed == IN)
+        return cls(np.array([arms - places, places], dtype=float), np.arange(2) == (2 * places <= arms))
 
-    The side with few arms measures each more, and so shows the smaller part of a gap. A wealth that is
-    only a fallback makes do with few stakes.
-    """
-    gaps, most = GAPS if share > ARM_SHARE else GAPS[1::3], _most_arms(task)
-    centres = ARM_GAP * (most.min() / most) ** (1 / 3)
-    spread = ARM_SPREAD if share == SEARCH_SHARE else NEIGHBOUR_SPREAD
-    return np.stack([gaps, *(log_prior(centre, spread, gaps) for centre in centres)])
+    @property
+    def sign(self) -> int:
+        """That of the means which puts the few arms on top."""
+        return -1 if self.summed[0] else 1
 
+    def odds(self, search: bool) -> Vector:
+        return np.where(self.summed, FEW_ODDS, SEARCH_ODDS if search else MANY_ODDS) / self.most
 
-def promotion(task: Task, number: int, gap: float, grid: Vector) -> Vector:
-    """The odds, and then the log prior, for the arm promoted as the `number`-th that must show this gap.
+    def grid(self, share: float) -> Vector:
+        """In rows: the gaps to stake on, and each side's log prior on them.
 
-    Every rival pays for all promotions, so the odds fall once there are more of them than places.
-    """
-    most = _most_arms(task)
-    odds = PROMOTION_ODDS * (most.min() / most.sum()) ** (1 / 3) / max(number, most.min())
-    return np.append(odds, log_prior(LATE_GAP * gap, LATE_SPREAD, grid))
+        The side with few arms measures each more, and so shows the smaller part of a gap. A wealth that is
+        only a fallback makes do with few stakes.
+        """
+        gaps = GAPS if share > ARM_SHARE else GAPS[1::3]
+        centres = ARM_GAP * (self.most.min() / self.most) ** (1 / 3)
+        spread = ARM_SPREAD if share == SEARCH_SHARE else NEIGHBOUR_SPREAD
+        return np.stack([gaps, *(log_prior(centre, spread, gaps) for centre in centres)])
 
+    def floors(self, tolerance: float) -> Vector:
+        """The part of the tolerance that is added to an arm's gaps, all on the crowd's side."""
+        floor = FLOOR * tolerance / min(self.most.tolist())
+        return np.array([floor, 0.0] if self.summed[0] else [0.0, floor])
 
-def floors(task: Task, open_arms: int) -> Vector:
-    """The part of the tolerance that is added to one arm's gaps, on each side: all on the crowd's."""
-    arms, size = len(task.sets.arms), task.sets.common_size()
-    floor = FLOOR * task.tolerance / (open_arms if size is None else min(size, arms - size))
-    return np.array([floor, 0.0] if size is not None and 2 * size > arms else [0.0, floor])
+    def promotion(self, number: int, gap: float, grid: Vector) -> Vector:
+        """The odds, and then the log prior, for the arm promoted as the `number`-th that must show this gap.
+
+        Every rival pays for all promotions, so the odds fall once there are more of them than places.
+        """
+        few = self.most.min()
+        odds = PROMOTION_ODDS * (few / self.most.sum()) ** (1 / 3) / max(number, few)
+        return np.append(odds, log_prior(LATE_GAP * gap, LATE_SPREAD, grid))
 
 
 def arm_stakes(scores: Scores, arms: Integers, grid: Vector, floors: Vector) -> Vector:
@@ -122,11 +136,6 @@ def arm_stakes(scores: Scores, arms: Integers, grid: Vector, floors: Vector) -> 
     limits = variance[:, None] if reach is None else variance[:, None] + gaps * reach[:, None]
     stakes: Vector = gaps / (limits if limits.all() else np.where(limits > 0, limits, np.inf))
     return stakes
-
-
-def _most_arms(task: Task) -> Vector:
-    arms, size = len(task.sets.arms), task.sets.common_size()
-    return np.array([arms, arms] if size is None else [arms - size, size], dtype=float)
 
 
 class Staking:
