@@ -145,10 +145,6 @@ class Algorithm(ABC):
         """With `Empirical()` noise and pairing, how far the last rivals may differ on a replicate."""
         return None
 
-    def _rng(self, purpose: int = 0) -> np.random.Generator:
-        """Randomness that depends only on the seed and the round, so that a resumed run repeats it."""
-        return np.random.default_rng([self.task.seed, self.round, purpose])
-
     def _decide(self, query: Query) -> Decision:
         if self.task.solver is None:
             raise TypeError("an algorithm that tests disagreement needs a solver")

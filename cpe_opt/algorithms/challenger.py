@@ -78,7 +78,8 @@ class Challenger(Algorithm):
         log_worth: LogWorth = _evenly
         if counts[ceiling > 0].all():
             log_worth = self._paired_risk(margins, self._fit, allowance) if self._fit else self._risk(margins)
-        return allowance.round_off(self._share(log_worth, allowance, ceiling) - counts, self._rng())
+        rng = np.random.default_rng([self.task.seed, self.round, 0])  # a resumed run must repeat it
+        return allowance.round_off(self._share(log_worth, allowance, ceiling) - counts, rng)
 
     def absorb(self, plan: Plan, values: Vector) -> None:
         super().absorb(plan, values)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from cpe_opt.noise import Noise, PerArm
 from cpe_opt.sets.base import DecisionSet
@@ -19,11 +19,7 @@ from cpe_solvers.errors import Error
 from cpe_solvers.solver import Solver
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from cpe_opt.tables.log import Log
-
-    _Table: TypeAlias = pd.DataFrame | Log | str | os.PathLike[str]
+    from cpe_opt.study.study import TableLike
 
 
 class StudyKeywords(TypedDict, total=False):
@@ -38,8 +34,8 @@ class StudyKeywords(TypedDict, total=False):
     price: PerArm | None
     algorithm: str | None
     solver: str | Solver | None
-    items: Sequence[Any] | Mapping[Any, Sequence[Any]] | _Table | None
-    history: Mapping[Any, Any] | _Table | None
+    items: Sequence[Any] | Mapping[Any, Sequence[Any]] | TableLike | None
+    history: Mapping[Any, Any] | TableLike | None
     paired: bool | None
     population: bool | None
     batched: bool | int | None

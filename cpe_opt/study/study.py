@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from cpe_opt.tables.history import Earlier
     from cpe_opt.tables.log import Log
 
-    _Table: TypeAlias = pd.DataFrame | str | os.PathLike[str] | Log
+    TableLike: TypeAlias = pd.DataFrame | str | os.PathLike[str] | Log
 
 DEFAULT_ASK = 10_000
 _MAKE_NEW = "make a new one, as with `cpe-opt init`"
@@ -65,7 +65,7 @@ class Study:
         history: earlier observations: arm to values in order (with `items`: arm to item to value),
             or a table like that of `observations`.
         paired: give the i-th value of every arm the same seed, or the same item. By default seeds differ,
-            and a shared pool is paired wherever that costs no samples.
+            and a shared pool is paired unless the family is large.
         population: the items are a sample, and the verdict is about what they were drawn from.
         batched: let a trial ask for many values at once. A number caps how many.
         min_round, rounds: the least samples in a round; about how many rounds to aim for.
@@ -102,8 +102,8 @@ class Study:
         price: PerArm | None = None,
         algorithm: str | None = None,
         solver: str | Solver | None = None,
-        items: Sequence[Any] | Mapping[Any, Sequence[Any]] | _Table | None = None,
-        history: Mapping[Any, Any] | _Table | Earlier | None = None,
+        items: Sequence[Any] | Mapping[Any, Sequence[Any]] | TableLike | None = None,
+        history: Mapping[Any, Any] | TableLike | Earlier | None = None,
         paired: bool | None = None,
         population: bool | None = None,
         batched: bool | int | None = None,
@@ -250,7 +250,7 @@ class Study:
         journal, refusal, trials = self._journal, None, []
         with journal.writing():
             state, count = self._measured_state(), 0
-            for fact in state.checker.news(state.ledger, pairs, correct):
+            for fact in state.checker.new_facts(state.ledger, pairs, correct):
                 journal.add(fact)
                 count += len(fact.values)
             if state.refused and (refused := [id for id, _ in pairs if int(id) in state.refused]):

@@ -43,7 +43,7 @@ class Checker:
         self._high: list[float] = bounds.high.tolist() if bounds else [LARGEST_VALUE] * len(arms)
         self._narrowest = max(self._low), min(self._high)
 
-    def news(
+    def new_facts(
         self, ledger: Ledger, pairs: Iterable[tuple[Any, Any]], correct: bool
     ) -> list[Told | Refused | Corrected]:
         """What is new in these pairs of id and value. It changes nothing, so a fault leaves all untold."""

@@ -86,7 +86,7 @@ def start_on_loop(begin: Callable[[], Awaitable[Any]], loop: AbstractEventLoop |
     return asyncio.run_coroutine_threadsafe(call(), loop)
 
 
-def wait_for(value: Awaitable[Any], loop: AbstractEventLoop | None) -> Any:
+def _wait_for(value: Awaitable[Any], loop: AbstractEventLoop | None) -> Any:
     """The value of what `lambda trial: coroutine(trial.arm)` returns, or a Failure."""
     running = start_on_loop(lambda: value, loop)
     try:
@@ -108,12 +108,15 @@ def _own_loop(process: int, blocked: threading.Thread | None) -> AbstractEventLo
     return loop
 
 
-def call(measure: Callable[[Trial], Any], trial: Trial, loop: AbstractEventLoop | None) -> Outcome:
-    before = children_ended()
+def value_or_failure(measure: Callable[[Trial], Any], trial: Trial, loop: AbstractEventLoop | None) -> Any:
     try:
         value = measure(trial)
-        if hasattr(value, "__await__"):
-            value = wait_for(value, loop)
+        return _wait_for(value, loop) if hasattr(value, "__await__") else value
     except Exception as error:
-        value = Failure.of(error)
+        return Failure.of(error)
+
+
+def call(measure: Callable[[Trial], Any], trial: Trial, loop: AbstractEventLoop | None) -> Outcome:
+    before = children_ended()
+    value = value_or_failure(measure, trial, loop)
     return Outcome(value, children_ended() != before)

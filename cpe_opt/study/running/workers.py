@@ -20,7 +20,7 @@ from cpe_opt.study.running.calls import (
     children_ended,
     is_coroutine_function,
     start_on_loop,
-    wait_for,
+    value_or_failure,
 )
 from cpe_opt.study.running.dispatcher import Dispatcher
 from cpe_opt.study.running.remote import Dask, RemoteCall
@@ -109,12 +109,7 @@ class Inline:
             trial = ready.popleft()
             begin(trial.id)
             interrupts.armed = True
-            try:
-                value = measure(trial)
-                if hasattr(value, "__await__"):
-                    value = wait_for(value, None)
-            except Exception as error:
-                value = Failure.of(error)
+            value = value_or_failure(measure, trial, None)
             if not interrupts.armed:  # `measure` swallowed the second Ctrl-C, so its value was cut short
                 break
             interrupts.armed = False
