@@ -137,8 +137,18 @@ def test_every_public_name_and_setting_is_listed():
     assert {*cpe.__all__, *cpe.study.__all__, *keywords} - set(listed) == set()
 
 
-def test_the_files_that_the_architecture_names_exist():
+def test_the_files_and_names_in_the_architecture_exist():
     paths = re.findall(r"`([\w/]+\.py)`", read("docs/architecture.md"))
     assert [
         path for path in paths if not ((ROOT / path).exists() or (ROOT / "cpe_opt" / path).exists())
     ] == []
+
+    classes = {
+        name: value
+        for module in list(sys.modules)
+        if module.startswith(("cpe_opt.", "cpe_solvers."))
+        for name, value in vars(sys.modules[module]).items()
+    }
+    named = re.findall(r"`([A-Z]\w+)\.?(\w*)`", read("docs/architecture.md"))
+    assert [name for name, _ in named if name not in classes] == []
+    assert [(name, method) for name, method in named if method and not hasattr(classes[name], method)] == []

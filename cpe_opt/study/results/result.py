@@ -34,7 +34,7 @@ _STATUSES = np.array([str(status) for status in Status])
 _PLAIN_FIELDS = (
     *("best", "certified", "stop_reason", "max_loss", "undecided", "contenders", "ties"),
     *("samples", "cost", "rounds", "pending", "history_size", "failures", "substituted", "abandoned"),
-    *("corrected", "missing", "skipped", "restated", "replayed", "paired"),
+    *("reissued", "corrected", "missing", "skipped", "restated", "replayed", "paired"),
     *("oracle_calls", "solver_calls", "cuts", "oracle_seconds", "solver_seconds"),
     *("message", "verdict", "assumptions"),
 )
