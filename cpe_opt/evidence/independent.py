@@ -113,8 +113,9 @@ class ArmWealth:
         point = (logs / staked).max(axis=1)
         logs -= staked * point[:, None]
         mix = np.exp(logs.clip(-700, 0, out=logs), out=logs)
-        total = mix.sum(axis=1)
-        widths = total / (mix * staked).sum(axis=1)
+        # Summed in order: NumPy's own order depends on how many arms there are, and a replay's would differ.
+        total = mix.cumsum(axis=1)[:, -1]
+        widths = total / (mix * staked).cumsum(axis=1)[:, -1]
         self._roots[:, columns] = np.where(usable, point + (levels + np.log(total)) * widths, -np.inf)
         self._widths[:, columns] = widths * usable
 

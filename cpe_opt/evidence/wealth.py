@@ -82,11 +82,10 @@ class Bets:
         return Bound(Constraint(weights, slack), float(mix @ self.bonus[used]) / stake)
 
 
-def log_sum(logs: Vector, axis: int = 0) -> Vector:
-    """log Σ exp, several times quicker than SciPy's on small arrays."""
-    top = np.maximum(logs.max(axis=axis, keepdims=True), -1e300)
-    total: Vector = np.exp(np.maximum(logs - top, -700)).sum(axis=axis, keepdims=True)
-    return np.asarray((np.log(total) + top).squeeze(axis))
+def log_sum(logs: Vector) -> Vector:
+    """log Σ exp along the first axis, several times quicker than SciPy's on small arrays."""
+    top = np.maximum(logs.max(axis=0), -1e300)
+    return np.asarray(np.log(np.exp(np.maximum(logs - top, -700)).sum(axis=0)) + top)
 
 
 def least_loss(log_wealth: Vector, bonus: Vector) -> Vector:

@@ -150,7 +150,7 @@ class IndependentRace(Referee):
         seen = np.maximum(errors.seen - np.maximum(since, 0) * is_few, 1.0)
         enough = self.task.tolerance / np.count_nonzero(is_few)
         sharing = search.SearchRound(resources, is_few, gains[arms], radii, seen, enough)
-        promoted, radius = sharing.promotions((since < 0) & resources.active, sides.sign * means, spreads)
+        promoted, radius = sharing.promotions(since < 0, sides.sign * means, spreads)
         notes: Notes = {}
         if len(promoted):
             notes = portfolio.promotion(

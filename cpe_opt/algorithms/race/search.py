@@ -119,6 +119,7 @@ class SearchRound:
         """
         few, crowd, needed = self._few, self._crowd, 1 + self._ours
         due = eligible[few] & (LATEST * needed > 1) & (1 + self._our_growth > EARLIEST * needed)
+        due &= self._resources.left[few] >= needed * self._seen[few]  # its bound starts afresh
         if due.any():
             weights = self._theirs * self._costs[crowd] + 1e-300
             weights /= weights.sum()
@@ -130,7 +131,7 @@ class SearchRound:
         resources, seen, crowd = self._resources, self._seen, self._crowd
         growth = np.zeros(len(seen))
         growth[self._few] = self._our_growth
-        growth[promoted] = np.maximum(growth[promoted], 1.0)  # its bound starts afresh
+        growth[promoted] = np.maximum(growth[promoted], 1.0)
         # No arm is taken further than the certificate needs, unless the round would be too small.
         size = self._size * self._their_work / max(self._work, 1e-300)
         needs = self._theirs + OVERSHOOT * (self._theirs > 0)
@@ -140,9 +141,12 @@ class SearchRound:
         slopes = SLOPE * seen[crowd] / self._radii[crowd]
         wanted[crowd] = _levelled(self._gains[crowd], slopes, wanted[crowd], resources.price[crowd], size)
 
-        if not wanted.any():  # the arms that seemed cheapest to narrow have run out, or all seems done
+        stuck = (self._gains > self._enough) & ~resources.active
+        if not wanted.any() or (stuck[self._few].any() and stuck[crowd].any()):
+            # Arms that have run out stand in the way, or all seems done. The others can still lower the bound.
             top = self._gains[resources.active].max()
-            wanted = np.ceil(OVERSHOOT * seen) * (self._gains >= min(self._enough, top)) * resources.active
+            further = np.ceil(MOST_GROWTH * seen) * (self._gains >= min(self._enough, top)) * resources.active
+            wanted = np.maximum(wanted, further)
         wanted = np.minimum(np.ceil(wanted * max(min_round / wanted.sum(), 1.0)), resources.left)
         fitted: Vector = np.floor(wanted * min(resources.times(wanted), 1.0))
         return fitted if fitted.any() else wanted
