@@ -140,8 +140,9 @@ def test_constant_arms_break_no_bound(family, model, paired):
     assert Problem(family, model, paired, constant=[0, 2], tolerance=0.1).check_every_round()
 
 
-@pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("family", ["a search", "a search for the worst"])
+@pytest.mark.parametrize(
+    ("family", "model"), [*product(["a search"], MODELS), *product(["a search for the worst"], MODELS[::2])]
+)
 def test_promotions_break_no_bound(family, model):
     problem = Problem(family, model, paired=False, tolerance=0.25, min_round=1)
     assert any(

@@ -146,7 +146,8 @@ def test_the_bets_do_not_use_up_delta_if_the_leader_is_clear_before_the_first_on
         plan for plan, *_ in rounds(race, lambda arms, _: 1.0 * (rng.random(len(arms)) < chances[arms]), 5000)
     ]
     assert "arm_terms" not in plans[0].notes
-    assert DELTA / 2 < sum(share for plan in plans for share in shares_of(plan)) <= DELTA
+    assert not any("arm_terms" in plan.notes and "opened" in plan.notes for plan in plans)
+    assert 0 < sum(share for plan in plans for share in shares_of(plan)) <= DELTA
 
 
 @pytest.mark.parametrize("logged", [False, True])

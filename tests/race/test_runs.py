@@ -147,6 +147,36 @@ def test_an_oracle_that_only_sometimes_proves_an_arm_useless_still_serves():
     assert result.certified
 
 
+def search_to_the_end_of_the_supply(sets, noise, draw, supply, delta, tolerance):
+    race = start(sets, noise, delta, supply=np.full(len(sets.arms), supply), tolerance=tolerance)
+    return race, [plan for plan, *_ in rounds(race, lambda arms, _: draw(arms), np.inf)]
+
+
+def test_an_arm_that_is_about_to_run_out_keeps_its_bound():
+    rng = np.random.default_rng(0)
+    chances = rng.uniform(0.1, 0.9, 200)
+    race, plans = search_to_the_end_of_the_supply(
+        cpe.TopK(range(200), 3),
+        cpe.Bounded(0, 1),
+        lambda a: 1.0 * (rng.random(len(a)) < chances[a]),
+        200,
+        0.05,
+        0,
+    )
+    assert race.finding.max_loss < 0.7
+    assert not any("promoted" in plan.notes for plan in plans)
+
+
+def test_a_search_that_the_supply_cannot_end_does_not_crawl():
+    rng = np.random.default_rng(1)
+    means, sets = rng.uniform(0.1, 0.9, 150), cpe.PerGroup({0: range(70), 1: range(70, 150)})
+    race, plans = search_to_the_end_of_the_supply(
+        sets, cpe.SubGaussian(0.3), lambda arms: rng.normal(means[arms], 0.3), 100, 1e-5, 0.5
+    )
+    assert race.finding.max_loss > 0.5
+    assert len(plans) < 300
+
+
 def test_a_budget_too_small_to_certify_still_gives_a_good_guess():
     means = np.linspace(1, 0, 100) ** 3
 

@@ -95,7 +95,7 @@ class SearchRound:
         self._enough, self._costs = enough, seen * resources.price * resources.active
         self._few, self._crowd = few, crowd = is_few.nonzero()[0], (~is_few).nonzero()[0]
         behind = gains[few].max() - gains[few]
-        cuts = CUTS * (radii[few] + behind).min()
+        cuts = CUTS * (radii[few] * resources.active[few] + behind).min()
         ours = (1 - np.maximum(cuts - behind, 0) / radii[few]) ** -2 - 1
         theirs = ((gains[crowd] - enough - cuts) / radii[crowd]).clip(0, 2)
         theirs *= SLOPE + CURVE * theirs
@@ -141,12 +141,9 @@ class SearchRound:
         slopes = SLOPE * seen[crowd] / self._radii[crowd]
         wanted[crowd] = _levelled(self._gains[crowd], slopes, wanted[crowd], resources.price[crowd], size)
 
-        stuck = (self._gains > self._enough) & ~resources.active
-        if not wanted.any() or (stuck[self._few].any() and stuck[crowd].any()):
-            # Arms that have run out stand in the way, or all seems done. The others can still lower the bound.
-            top = self._gains[resources.active].max()
-            further = np.ceil(MOST_GROWTH * seen) * (self._gains >= min(self._enough, top)) * resources.active
-            wanted = np.maximum(wanted, further)
+        if not wanted.any():  # arms that have run out stand in the way, or all seems done
+            hopeful = self._gains >= min(self._enough, median(self._gains[resources.active]))
+            wanted = np.ceil(MOST_GROWTH * seen) * (hopeful & resources.active)
         wanted = np.minimum(np.ceil(wanted * max(min_round / wanted.sum(), 1.0)), resources.left)
         fitted: Vector = np.floor(wanted * min(resources.times(wanted), 1.0))
         return fitted if fitted.any() else wanted

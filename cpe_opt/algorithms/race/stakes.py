@@ -23,7 +23,7 @@ from cpe_solvers.oracle import Oracle
 GAPS = 2.0 ** np.array([2, 1, 0, -1, -2, -3, -4, -5, -6.5, -8.5, -11.5])
 # The gap that a mixture expects, and its spread in octaves.
 ARM_GAP, ARM_SPREAD = 0.25, 1.0
-NEIGHBOUR_GAP, NEIGHBOUR_SPREAD = 0.08, 1.5
+NEIGHBOUR_GAP, NEIGHBOUR_SPREAD = 0.09, 1.35
 # One that starts late expects this share of the gap that it sees, and is surer of it.
 LATE_GAP, LATE_SPREAD = 0.6, 0.8
 # A stake between sets risks at most this share of a wealth on one value.
@@ -43,8 +43,10 @@ FALLBACK = 0.05  # a part with a smaller share is worked out only when there is 
 # An account takes this share of what is left, times the root of the chance that its opponent is the answer.
 ACCOUNT_SHARE, LEAST_LEFT = 0.95, 2e-3
 WORTH_BACKING = 0.38  # the least such chance
+EARLY = 250  # the chance counts half after so many samples: among few arms it is high with no evidence
 # How much the samples must grow before another account opens, and before one opens on the same opponent.
-PAUSE, RENEWAL = 1.35, 30.0
+# With no tolerance there is no bonus to start earning, so a new account matters less.
+PAUSE, EXACT_PAUSE, RENEWAL = 1.3, 2.5, 30.0
 PATIENCE = 0.5  # an opponent stays while it trails the leader by less than this share of the tolerance
 # Φ(z) is close to the logistic function of this multiple of z.
 LOGISTIC = 1.7
@@ -174,14 +176,15 @@ class Staking:
 
     def leader_needs_backing(self, seats: list[Seat]) -> bool:
         """Whether to open an account."""
-        if self.age < PAUSE * (seats[-1].age if seats else 1.0):
+        if self.age < (PAUSE if self._task.tolerance else EXACT_PAUSE) * (seats[-1].age if seats else 1.0):
             return False
         margin = self._task.tolerance / 20
         backed = any(self.age < RENEWAL * age and self._deficit(each) <= margin for each, age in seats)
         return not backed and self._chance >= WORTH_BACKING
 
     def opening_share(self) -> float:
-        return ACCOUNT_SHARE * math.sqrt(self._chance)
+        samples = int(self._errors.seen.sum())
+        return ACCOUNT_SHARE * math.sqrt(self._chance * samples / (samples + EARLY))
 
     def next_opponent(self, opponent: Mask) -> Mask:
         """A change of opponent forfeits the bonus, so one that is nearly as good as the leader stays."""
