@@ -72,13 +72,13 @@ class ArmWealth:
         self._staked = np.zeros((*log_prior.shape, arm_count))
         # A line below each log(odds·E), as a function of the mean m: (root − m)/width.
         self._roots, self._widths = np.full((2, arm_count), -np.inf), np.zeros((2, arm_count))
-        self._stale = np.zeros(arm_count, dtype=bool)
+        self._stale = np.zeros((2, arm_count), dtype=bool)
 
     def add(self, arms: Integers, parts: Vector, staked: Vector) -> None:
         columns = _columns(arms)
         self._parts[..., columns] += parts
         self._staked[..., columns] += staked
-        self._stale[columns] = True
+        self._stale[:, columns] = True
 
     def promote(self, arms: Integers, odds: float, log_prior: Vector) -> None:
         """On the side that is not summed, give up these arms' bets and stake their cash at these odds."""
@@ -87,37 +87,35 @@ class ArmWealth:
         self._parts[:, side][..., arms] = 0.0
         self._parts[0, side][:, arms] = (log_prior + math.log(odds))[:, None]
         self._staked[side][:, arms] = 0.0
-        self._stale[arms] = True
+        self._stale[side, arms] = True
 
     def box(self, answer: Mask, arms: Integers) -> Box:
-        stale = self._stale.nonzero()[0]
-        for first in range(0, len(stale), ARMS_AT_ONCE):
-            self._take_tangents(stale[first : first + ARMS_AT_ONCE])
-        self._stale[stale] = False
         sides = 1 - answer[arms]
         cells = sides * len(answer) + arms
+        stale = self._stale.take(cells).nonzero()[0]
+        for first in range(0, len(stale), ARMS_AT_ONCE):
+            some = stale[first : first + ARMS_AT_ONCE]
+            self._take_tangents(sides[some], arms[some])
         lines = self._roots.take(cells), self._widths.take(cells)
-        return Box(
-            answer, arms, *lines, self._scores.certain().take(cells), self._summed[sides], self._budget
-        )
+        certain = self._scores.certain().take(cells)
+        return Box(answer, arms, *lines, certain, self._summed[sides], self._budget)
 
-    def _take_tangents(self, arms: Integers) -> None:
+    def _take_tangents(self, sides: Integers, arms: Integers) -> None:
         """The function is convex, so any tangent is below it."""
-        columns, levels = _columns(arms), self._levels[:, None]
-        staked = self._staked[..., columns]
-        logs = self._scores.total(self._parts[..., columns], arms) - levels[..., None]
+        # Each arm's stakes lie in a row, so that its sums come out the same whichever arms are taken with it.
+        staked, levels = self._staked[sides, :, arms], self._levels[sides]
+        logs = self._scores.total(self._parts[:, sides, :, arms].transpose(1, 2, 0), arms).T - levels[:, None]
         usable: Mask | bool = True
         if not (staked.all() and np.isfinite(logs).all()):
             usable = np.asarray(((staked > 0) & np.isfinite(logs)).all(axis=1))
             staked, logs = np.where(usable[:, None], staked, 1.0), np.where(usable[:, None], logs, 0.0)
         point = (logs / staked).max(axis=1)
-        logs -= staked * point[:, None]
-        mix = np.exp(logs.clip(-700, 0, out=logs), out=logs)
-        # Summed in order: NumPy's own order depends on how many arms there are, and a replay's would differ.
-        total = mix.cumsum(axis=1)[:, -1]
-        widths = total / (mix * staked).cumsum(axis=1)[:, -1]
-        self._roots[:, columns] = np.where(usable, point + (levels + np.log(total)) * widths, -np.inf)
-        self._widths[:, columns] = widths * usable
+        mix = np.exp(np.minimum(np.maximum(logs - staked * point[:, None], -700), 0), order="C")
+        total = mix.sum(axis=1)
+        widths = total / np.multiply(mix, staked, order="C").sum(axis=1)
+        self._roots[sides, arms] = np.where(usable, point + (levels + np.log(total)) * widths, -np.inf)
+        self._widths[sides, arms] = widths * usable
+        self._stale[sides, arms] = False
 
 
 class SetWealth:

@@ -70,7 +70,7 @@ class Bets:
 
     def bound(self, mix: Vector) -> Bound:
         """The constraint from any mixture of the rows: Σ mix·log(wealth/mix) ≤ log Σ wealth < 0."""
-        used = np.flatnonzero(mix > 1e-9)
+        used = (mix > 1e-9).nonzero()[0]
         mix = mix[used] / mix[used].sum()
         stake, slopes = float(mix @ self.stakes[used]), self.slopes[used]
         slack = float(mix @ (np.log(mix) - self.base[used] + self.rounding * np.abs(self.base[used]))) / stake

@@ -20,9 +20,9 @@ DOUBT, RIPENING, RIPE, VERDICT = 0.75, 1.5, 2.5, 4.0
 HOPE, REACH = 0.5, 3.0
 # The most that a round adds to the open arms' samples, while gaps ripen and before. A log has its own steps.
 SLOW_GROWTH, FAST_GROWTH, LOG_GROWTH = 0.12, 0.45, 0.2
-# A round may waste this share of all samples, by passing a verdict or by missing one that came and went.
-# Among more arms a round takes longer, and may waste more, by the fourth root of their number.
-WASTE = 0.007
+# By passing a verdict, or by missing one that came and went, a round may waste this share of all samples;
+# and this many for each arm, since that is about what a round costs in time.
+WASTE, WASTE_EACH = 0.007, 2.0
 # A wealth grows by about this many nats for each e-fold of samples, and is then near its verdict.
 NATS = 5.0
 # With a set number of rounds, they grow no faster than would reach this many samples an arm.
@@ -143,15 +143,17 @@ _GROWTHS, _BINS_PER_NAT, _BINS = FAST_GROWTH * 0.8 ** np.arange(22), 6, 48
 _WASTES = _wastes(_GROWTHS, (np.arange(_BINS) + 0.5) / _BINS_PER_NAT)
 
 
-def thrifty_growth(deficits: Vector, shares: Vector, excess: float, arm_count: int) -> float:
-    """The largest growth that wastes little, given the nats that each arm lacks and its share of all samples.
+def thrifty_growth(counts: Integers, arms: Integers, deficits: Vector, excess: float) -> float:
+    """The largest growth that wastes little, given all arms' counts and the nats that the open ones lack.
 
     `excess` is the share of the bound's radius that stands between it and the tolerance.
     """
-    deficits, shares = np.append(deficits, 1.6 * NATS * excess), np.append(shares, shares.sum())
-    bins = (deficits * _BINS_PER_NAT).clip(0, _BINS - 1).astype(np.intp)
-    wastes = _WASTES @ np.bincount(bins, shares * (deficits > 0), _BINS)
-    return float(_GROWTHS[min(int((wastes > WASTE * arm_count**0.25).sum()), len(_GROWTHS) - 1)])
+    bins = np.minimum(np.maximum(deficits, 0) * _BINS_PER_NAT, _BINS - 1).astype(np.intp)
+    at_stake = np.bincount(bins, (held := counts[arms]) * (deficits > 0), _BINS)
+    if excess > 0:  # the verdict on the whole run
+        at_stake[min(int(1.6 * NATS * excess * _BINS_PER_NAT), _BINS - 1)] += held.sum()
+    too_large = np.count_nonzero(_WASTES @ at_stake > WASTE * counts.sum() + WASTE_EACH * len(counts))
+    return float(_GROWTHS[min(int(too_large), len(_GROWTHS) - 1)])
 
 
 class SteadyRound:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -185,7 +186,7 @@ class IndependentRace(Referee):
         if (
             portfolio.sides
             and portfolio.searching
-            and len(arms := np.flatnonzero((fixed == OPEN) & ~self._exact))
+            and len(arms := ((fixed == OPEN) & ~self._exact).nonzero()[0])
         ):
             errors = np.sqrt(self._scores.variance(arms).mean() / np.maximum(self.tally.counts[arms], 1))
             caution = search.caution(portfolio.sides.most, portfolio.promotions)
@@ -218,12 +219,10 @@ class IndependentRace(Referee):
         if not (wealths := [view.log_wealths for view in views if isinstance(view, BetsView)]):
             return {}
         excess = (loss - self.task.tolerance) / (loss + standings.gaps.min()) if 0 < loss < np.inf else 1.0
-        counts = self.tally.counts
-        growth = thrifty_growth(
-            -np.max(wealths, axis=0), counts[standings.arms] / counts.sum(), excess, len(counts)
-        )
-        return {"growth": np.array(growth)}
+        deficits = -reduce(np.maximum, wealths)
+        return {"growth": np.array(thrifty_growth(self.tally.counts, standings.arms, deficits, excess))}
 
 
 def _plan(arms: Integers, counts: Vector, notes: Notes) -> Plan:
-    return Plan(arms[counts > 0], counts[counts > 0].astype(np.int64), notes)
+    measured = counts.nonzero()
+    return Plan(arms[measured], counts[measured].astype(np.int64), notes)

@@ -93,7 +93,7 @@ class Portfolio:
 
     def bet(self, plan: Plan, values: Vector, fixed: Face) -> None:
         """Score a round that the tally does not hold yet."""
-        notes, scores, open_arms = plan.notes, self._scores, np.flatnonzero(fixed == OPEN)
+        notes, scores, open_arms = plan.notes, self._scores, (fixed == OPEN).nonzero()[0]
         self._rounds, self._last_arm_view = self._rounds + 1, None
         if "arm_terms" in notes:
             self._open(notes, open_arms)
@@ -107,13 +107,14 @@ class Portfolio:
         self._arms_count |= set_wealth is None  # the other parts miss this round
 
         own, shared = len(self._grid), notes.get("stakes", np.empty(0))[:, None]
-        ends = np.append(0, plan.counts.cumsum())
+        end = 0
         for first in range(0, len(plan.arms), ARMS_AT_ONCE):
             arms, counts = plan.arms[first : first + ARMS_AT_ONCE], plan.counts[first : first + ARMS_AT_ONCE]
             each = np.empty((2, own + len(shared), len(arms)))
             each[:, :own] = stakes.arm_stakes(scores, arms, self._grid, notes["floors"])
             each[:, own:] = shared / counts
-            parts = scores.score(arms, counts, values[ends[first] : ends[first + len(arms)]], each)
+            start, end = end, end + int(counts.sum())
+            parts = scores.score(arms, counts, values[start:end], each)
             arm_wealth.add(arms, parts[:, :, :own], each[:, :own] * counts)
             if set_wealth:
                 set_wealth.add(arms, parts[:, :, own:])

@@ -27,11 +27,8 @@ CROWDING, UNRIPE, STILL_FAR = 3.0, 3.0, 0.5
 CAUTION, MORE_CAUTION = 0.5, 0.5
 
 # A round takes this share of the work that seems left, within these shares of the samples so far.
-STRIDE, LEAST_GROWTH, MOST_GROWTH = 0.35, 0.02, 0.3
-FEWEST_EACH, MOST_EACH = (
-    0.4,
-    3.0,
-)  # in samples for each open arm: its least size, and what it may add to those
+STRIDE, LEAST_GROWTH, MOST_GROWTH = 0.4, 0.025, 0.3
+FEWEST_EACH, MOST_EACH = 0.4, 4.0  # samples for each open arm: the least, and the most beyond those shares
 ARM_GROWTH = 1.5  # the most that one arm may add to its own
 # To narrow a radius in the crowd by a share s takes SLOPE·s + CURVE·s² of its samples, and a little more.
 # That is less than for a true mean, since those that look good are mostly lucky.
@@ -97,7 +94,7 @@ class SearchRound:
         behind = gains[few].max() - gains[few]
         cuts = CUTS * (radii[few] * resources.active[few] + behind).min()
         ours = (1 - np.maximum(cuts - behind, 0) / radii[few]) ** -2 - 1
-        theirs = ((gains[crowd] - enough - cuts) / radii[crowd]).clip(0, 2)
+        theirs = np.minimum(np.maximum(gains[crowd] - enough - cuts, 0) / radii[crowd], 2)
         theirs *= SLOPE + CURVE * theirs
         our_work, their_work = ours @ self._costs[few], theirs @ self._costs[crowd]
         best = (our_work + their_work).argmin()

@@ -29,7 +29,7 @@ LATE_GAP, LATE_SPREAD = 0.6, 0.8
 # A stake between sets risks at most this share of a wealth on one value.
 CAP = 0.9
 # Single arms' stakes count this much of a value at the end of the range, and add this share of the tolerance.
-ARM_EXTREME, FLOOR = 0.15, 0.5
+ARM_EXTREME, FLOOR = 0.15, 0.4
 
 # The odds on all arms of a side together: on that with few arms, and on that with many. Those are lower in a
 # search, where the arms that matter are promoted, at these odds times the cube root of their share.
@@ -43,7 +43,8 @@ FALLBACK = 0.05  # a part with a smaller share is worked out only when there is 
 # An account takes this share of what is left, times the root of the chance that its opponent is the answer.
 ACCOUNT_SHARE, LEAST_LEFT = 0.95, 2e-3
 WORTH_BACKING = 0.38  # the least such chance
-EARLY = 250  # the chance counts half after so many samples: among few arms it is high with no evidence
+# Among few arms that chance is high with no evidence, so it counts half until samples × arms come to this.
+EARLY = 1000
 # How much the samples must grow before another account opens, and before one opens on the same opponent.
 # With no tolerance there is no bonus to start earning, so a new account matters less.
 PAUSE, EXACT_PAUSE, RENEWAL = 1.3, 2.5, 30.0
@@ -183,8 +184,8 @@ class Staking:
         return not backed and self._chance >= WORTH_BACKING
 
     def opening_share(self) -> float:
-        samples = int(self._errors.seen.sum())
-        return ACCOUNT_SHARE * math.sqrt(self._chance * samples / (samples + EARLY))
+        evidence = int(self._errors.seen.sum()) * len(self._errors.seen)
+        return ACCOUNT_SHARE * math.sqrt(self._chance * evidence / (evidence + EARLY))
 
     def next_opponent(self, opponent: Mask) -> Mask:
         """A change of opponent forfeits the bonus, so one that is nearly as good as the leader stays."""
