@@ -66,7 +66,8 @@ def search_is_over(standings: Standings, errors: Errors, means: Vector, toleranc
         return False
     swap = standings.differing(closest := int(standings.gaps.argmin()))
     gap, error = -float(standings.signs[swap] @ means[standings.arms[swap]]), errors.of_gaps[closest]
-    return bool(error > STILL_FAR * tolerance / few and gap + tolerance / few < UNRIPE * error)
+    # Bounds on single arms add up over the swaps, where bets between sets would add in squares.
+    return bool(error > STILL_FAR * tolerance / few**1.5 and gap + tolerance / few < UNRIPE * error)
 
 
 def caution(sides: Vector, promotions: int) -> float:
