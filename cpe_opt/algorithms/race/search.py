@@ -92,6 +92,7 @@ class SearchRound:
         self._resources, self._gains, self._radii, self._seen = resources, gains, radii, seen
         self._enough, self._costs = enough, seen * resources.price * resources.active
         self._few, self._crowd = few, crowd = is_few.nonzero()[0], (~is_few).nonzero()[0]
+        # A row for each amount by which the few may lower the highest gain. The crowd does the rest.
         behind = gains[few].max() - gains[few]
         cuts = CUTS * (radii[few] * resources.active[few] + behind).min()
         ours = (1 - np.maximum(cuts - behind, 0) / radii[few]) ** -2 - 1
@@ -107,6 +108,7 @@ class SearchRound:
         size = max(STRIDE * self._work, LEAST_GROWTH * resources.spent, FEWEST_EACH * one_each)
         self._size = min(size, MOST_GROWTH * resources.held + MOST_EACH * one_each)
         part = min(self._size / max(self._work, 1e-300), 2.0)
+        # An arm whose need is within an equal share of the round does not wait.
         cheap = np.minimum(self._ours, self._size / len(seen) / (seen * resources.price)[few])
         self._our_growth = np.minimum(np.maximum(self._ours * part**DEFERRAL, cheap), ARM_GROWTH)
 
@@ -117,12 +119,15 @@ class SearchRound:
         """
         few, crowd, needed = self._few, self._crowd, 1 + self._ours
         due = eligible[few] & (LATEST * needed > 1) & (1 + self._our_growth > EARLIEST * needed)
-        due &= self._resources.left[few] >= needed * self._seen[few]  # its bound starts afresh
         if due.any():
             weights = self._theirs * self._costs[crowd] + 1e-300
             weights /= weights.sum()
             luck = math.sqrt(2 * math.log1p(1 / float(weights @ weights) / len(few)))
             due &= worths[few] - weights @ worths[crowd] + self._enough > (luck + CLEAR) * errors[few]
+            # Its bound starts afresh, so the supply and the limits must allow all that it needs.
+            draws = np.zeros(len(self._seen))
+            draws[few] = needed * self._seen[few]
+            due &= (self._resources.left[few] >= draws[few]) & (self._resources.times(draws) >= 1)
         return few[due], median((self._radii[few] / np.sqrt(needed))[due]) if due.any() else 0.0
 
     def counts(self, promoted: Integers, min_round: int) -> Vector:
