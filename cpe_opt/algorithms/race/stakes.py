@@ -38,7 +38,8 @@ FEW_ODDS, MANY_ODDS, SEARCH_ODDS, PROMOTION_ODDS = 10.0, 0.2, 0.03, 0.7
 # Shares of delta for single arms: in a search, where neighbours cannot be counted, and otherwise.
 SEARCH_SHARE, UNCOUNTED_SHARE, ARM_SHARE = 0.95, 0.3, 0.01
 # The neighbours get as little, or this where each step is judged on its own; and more the fewer they are.
-STEP_SHARE = 0.1
+# So few get nearly all.
+STEP_SHARE, FEW_NEIGHBOURS = 0.1, 1.5
 FALLBACK = 0.05  # a part with a smaller share is worked out only when there is no other
 # An account takes this share of what is left, times the root of the chance that its opponent is the answer.
 ACCOUNT_SHARE, LEAST_LEFT = 0.95, 2e-3
@@ -76,7 +77,7 @@ def shares(log_neighbours: Vector | None, search: bool, by_steps: bool) -> tuple
         return UNCOUNTED_SHARE, 0.0
     neighbours = math.exp(min(np.logaddexp.reduce(log_neighbours), 100))
     least = STEP_SHARE if by_steps else ARM_SHARE
-    return ARM_SHARE, least + (1 - 2 * ARM_SHARE - least) / max(neighbours, 1)
+    return ARM_SHARE, least + (1 - 2 * ARM_SHARE - least) / max(neighbours / FEW_NEIGHBOURS, 1)
 
 
 class Sides(NamedTuple):
