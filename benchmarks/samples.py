@@ -14,6 +14,7 @@ PROVEN = {"LUCB++": independent.lucb, "Race": independent.race}
 USUAL_SCALE = {independent.Gaussian: 0.25, independent.Discrete: 0.7}
 # CLUCB is stopped at this multiple of our samples.
 PATIENCE = 10
+RATIOS = dict.fromkeys(["Typical", "Untuned: typical", "Untuned: worst"], ".2f")
 
 
 def peer_runs(peer, problem, scale, runs, seed, patience=np.inf):
@@ -112,8 +113,8 @@ def fresh_line(label, rows):
     }
 
 
-def fresh(bench):
-    rows = pd.DataFrame(fresh_row(bench, name) for name in bench.chosen(problems.FRESH))
+def fresh_rows(bench, names):
+    rows = pd.DataFrame(fresh_row(bench, name) for name in bench.chosen(names))
     # The largest of many noisy ratios is partly luck, so the worst are measured anew. The typical ratio
     # keeps the first figures, since replacing only the bad ones would flatter us.
     rows["first ratio"], rows["first to untuned"] = rows["ratio"], rows["to untuned"]
@@ -123,10 +124,23 @@ def fresh(bench):
             rows.loc[index, column] = again[column]
     shown = rows[["name", "best", "samples", "peer", "ratio", "±", "to untuned"]]
     print(shown.sort_values("ratio", ascending=False).round(2).to_string(index=False))
+    return rows
+
+
+def fresh(bench):
+    rows = fresh_rows(bench, problems.FRESH)
     words = rows["name"].str.split("-").str
     groups = [*rows.groupby(words[0], sort=False), *rows.groupby(words[1], sort=False), ("**all**", rows)]
-    formats = dict.fromkeys(["Typical", "Untuned: typical", "Untuned: worst"], ".2f")
-    bench.publish([fresh_line(*group) for group in groups], formats)
+    bench.publish([fresh_line(*group) for group in groups], RATIOS)
+
+
+def unseen(bench):
+    """Other draws of the random problems, with up to 200 arms. Never tune on these."""
+    names = [f"{name}-unseen" for name in problems.FRESH if int(name.split("-")[2]) <= 200]
+    rows = fresh_rows(bench, names)
+    groups = rows.groupby(np.where(rows["name"].str.contains("-2-|-6-"), "2 to 6 arms", "7 to 200 arms"))
+    lines = [fresh_line(*group) | {"Over 1.15": (group[1]["ratio"] > 1.15).sum()} for group in groups]
+    bench.publish(lines, RATIOS)
 
 
 def structured(bench):
@@ -157,4 +171,4 @@ def rounds(bench):
 
 
 if __name__ == "__main__":
-    main(__doc__, {part.__name__: part for part in (fixed, fresh, structured, rounds)})
+    main(__doc__, {part.__name__: part for part in (fixed, fresh, unseen, structured, rounds)})
