@@ -95,8 +95,8 @@ class IndependentRace(Referee):
             if self._exact[after.arms].all():
                 return self._exact_finding(self._means, after.fixed)
             fixed = after.fixed
-        finding = self._best_answer([*views, *self._other_answers(standings)], leader, fixed)
-        notes = {**finding.notes, **self._pace(views, standings, finding.max_loss or 0.0)}
+        finding, loss = self._best_answer([*views, *self._other_answers(standings)], leader, fixed)
+        notes = {**finding.notes, **self._pace(views, standings, loss)}
         return self._or_better(replace(finding, notes=notes), self.finding)
 
     def adopt(self, finding: Finding) -> None:

@@ -393,7 +393,7 @@ class PairedRace(Referee):
         other = pruning.favourite(fixed) if self.task.tolerance else None
         if other is not None and (other != leader).any():
             views += [FixedView(other, bound) for bound in pruning.bounds(other, fixed) if bound.scale]
-        return self._or_better(self._best_answer(views, leader, fixed), self.finding)
+        return self._or_better(self._best_answer(views, leader, fixed)[0], self.finding)
 
     def _views_from(self, chosen: Mask) -> list[FixedView]:
         bounds = self._pruning.bounds(chosen, self.fixed) if self._pruning else []

@@ -29,6 +29,7 @@ MOST_FAILED_PROOFS = 3
 class Loss(NamedTuple):
     proven: float
     bound: Bound | None = None
+    found: float = np.inf  # to the strongest rival that was found, which a hard oracle's proof may exceed
     too_hard: bool = False  # no rival was found that stands in the way, but none was ruled out either
 
 
@@ -89,24 +90,27 @@ class Referee(Algorithm):
         settled = (task.solver.decide_space(self.oracle, space).verdicts == Verdict.NO) & is_open
         return np.where(settled, leader, fixed).astype(np.int8) if settled.any() else fixed
 
-    def _best_answer(self, views: Sequence[View], leader: Mask, fixed: Face) -> Finding:
-        """The most promising view's answer and bound, and those of any other that may end the run."""
+    def _best_answer(self, views: Sequence[View], leader: Mask, fixed: Face) -> tuple[Finding, float]:
+        """The most promising view's answer and bound, or those of any other that may end the run.
+
+        With it comes the loss to the strongest rival that was found.
+        """
         tolerance, may_prove = self.task.tolerance, self.tally.counts.sum() >= self._next_proof
         ranked = [
             (view, *view.hardest(tolerance))
             for view in views
             if view.answer is leader or on_face(view.answer, fixed)
         ]
-        best, least, too_hard = leader, np.inf, False
+        best, least, found, too_hard = leader, np.inf, np.inf, False
         for place, (view, rivals, hope) in enumerate(sorted(ranked, key=lambda each: each[2])):
             if least <= tolerance or hope >= least or (place and hope > tolerance):
                 break
             loss = self._loss(view, rivals, fixed, prove=may_prove and not too_hard)
             too_hard |= loss.too_hard
             if loss.proven < least:
-                best, least = view.answer, loss.proven
+                best, least, found = view.answer, loss.proven, loss.found
         notes = {"too_hard": np.ones(1, dtype=bool)} if too_hard and least > tolerance else {}
-        return Finding(best, fixed, least, notes=notes)
+        return Finding(best, fixed, least, notes=notes), found
 
     @staticmethod
     def _or_better(finding: Finding, other: Finding | None) -> Finding:
@@ -146,7 +150,7 @@ class Referee(Algorithm):
             if proving := prove and rival.gain <= level < rival.bound:
                 rival = best_rival(oracle, bound.constraint, view.answer, fixed, level=level, prove=True)
             if (proven := max(float(bound.loss(rival.bound)), 0.0)) <= least.proven:
-                least = Loss(proven, bound)
+                least = Loss(proven, bound, max(float(bound.loss(rival.gain)), 0.0))
             if proving and rival.gain <= level < rival.bound:
                 return least._replace(too_hard=True)
             close = tolerance < bound.loss(rival.gain) <= 2 * tolerance
