@@ -40,7 +40,7 @@ FIRST_NODES, OWN_NODES, HIGHS_WORK, SAT_SECONDS = 40, 500, 3e6, 0.5
 PROOF, PROBE = 20, 0.1
 # A quick view's nodes: for `search`, for the best set of `margins`, for its challengers and for each of
 # those, and for each arm of `screen`.
-QUICK_NODES, LEADER_NODES, STEERING_NODES, DIVE, SCREENING_NODES = 4, 12, 120, 16, 16
+QUICK_NODES, LEADER_NODES, STEERING_NODES, DIVE, SCREENING_NODES = 4, 12, 120, 16, 64
 # While its own nodes leave an excess, a quick view asks a solver once in this many calls of `margins`.
 SOLVE_EVERY = 6
 YOUNG_ROUNDS = 4
