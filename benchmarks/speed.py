@@ -71,7 +71,7 @@ def measured(bench, key, job):
 
 def time(bench):
     names = bench.chosen(["matching-10", "matching-14-long", "top-10-of-100"])
-    bench.publish([measured(bench, {"Problem": n}, partial(beside_clucb, n, bench.runs(20))) for n in names])
+    bench.publish([measured(bench, {"Problem": n}, partial(beside_clucb, n, bench.runs(60))) for n in names])
 
 
 def paired_beside_unpaired(table, runs):
