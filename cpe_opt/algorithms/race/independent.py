@@ -50,9 +50,9 @@ class IndependentRace(Referee):
         if self._gave_up or not resources.active.any():
             return None
         sides, searching = portfolio.sides or Sides.of(task.sets, fixed), portfolio.searching
-        notes: Notes = {"floors": sides.floors(task.tolerance)} | (
-            {} if fixed is self.fixed else {"face": fixed}
-        )
+        notes: Notes = {"floors": sides.floors(task.tolerance)}
+        if fixed is not self.fixed:
+            notes = {**notes, "face": fixed}
         if portfolio.sides is None:
             searching, surely = (search.is_a_search(task, fixed, each) for each in self._variances(arms))
             if searching and not surely:
@@ -142,9 +142,8 @@ class IndependentRace(Referee):
         view, sides = portfolio.arm_view(standings, leader), portfolio.sides
         if not (view and sides and view.usable):
             return None
-        gains = arm_gains(
-            self.oracle, single_steps(view.in_full(), leader, fixed, portfolio.step), leader, fixed
-        )
+        swaps = single_steps(view.in_full(), leader, fixed, portfolio.step)
+        gains = arm_gains(self.oracle, swaps, leader, fixed)
         means, spreads, since = self._means[arms], np.sqrt(errors.uncertainty), portfolio.promoted_at[arms]
         radii = np.maximum(-standings.signs * means - view.edges, spreads)
         is_few = standings.leading != sides.summed[0]
@@ -154,9 +153,8 @@ class IndependentRace(Referee):
         promoted, radius = sharing.promotions(since < 0, sides.sign * means, spreads)
         notes: Notes = {}
         if len(promoted):
-            notes = portfolio.promotion(
-                sides, arms[promoted], radius / errors.variance[promoted].mean() ** 0.5
-            )
+            gap = radius / errors.variance[promoted].mean() ** 0.5
+            notes = portfolio.promotion(sides, arms[promoted], gap)
         return sharing.counts(promoted, self.task.min_round), notes
 
     def _variances(self, arms: Integers) -> tuple[float, float]:
@@ -183,11 +181,8 @@ class IndependentRace(Referee):
         if last and (last.fixed is fixed or (last.fixed == fixed).all()):
             last.fixed = fixed
             return last
-        if (
-            portfolio.sides
-            and portfolio.searching
-            and len(arms := ((fixed == OPEN) & ~self._exact).nonzero()[0])
-        ):
+        if portfolio.sides and portfolio.searching and (noisy := (fixed == OPEN) & ~self._exact).any():
+            arms = noisy.nonzero()[0]
             errors = np.sqrt(self._scores.variance(arms).mean() / np.maximum(self.tally.counts[arms], 1))
             caution = search.caution(portfolio.sides.most, portfolio.promotions)
             means = means.copy()
@@ -206,13 +201,10 @@ class IndependentRace(Referee):
 
     def _other_answers(self, standings: Standings) -> list[BetsView]:
         """An opponent that is no longer the leader may still be within the tolerance, and has the bonus."""
-        others = {
-            seat.opponent.tobytes(): seat.opponent for seat in self._portfolio.seats if self.task.tolerance
-        }
+        portfolio = self._portfolio
+        others = {seat.opponent.tobytes(): seat.opponent for seat in portfolio.seats if self.task.tolerance}
         others.pop(standings.leader.tobytes(), None)
-        return [
-            view for answer in others.values() for view in self._portfolio.bets_views(standings, answer)[:1]
-        ]
+        return [view for answer in others.values() for view in portfolio.bets_views(standings, answer)[:1]]
 
     def _pace(self, views: list[ArmView | BetsView], standings: Standings, loss: float) -> Notes:
         """How much the next round may add, if it bets between sets."""

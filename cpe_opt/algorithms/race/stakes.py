@@ -93,7 +93,8 @@ class Sides(NamedTuple):
         if (size := sets.common_size()) is None:
             return cls(np.full(2, float(arms)), np.zeros(2, dtype=bool))
         places = size - np.count_nonzero(fixed == IN)
-        return cls(np.array([arms - places, places], dtype=float), np.arange(2) == (2 * places <= arms))
+        # A hard oracle may leave arms open that have no place to go to.
+        return cls(np.maximum([arms - places, places], 1.0), np.arange(2) == (2 * places <= arms))
 
     @property
     def sign(self) -> int:
