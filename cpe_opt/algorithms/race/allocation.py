@@ -27,6 +27,8 @@ WASTE, WASTE_EACH = 0.007, 2.0
 NATS = 5.0
 # With a set number of rounds, they grow no faster than would reach this many samples an arm.
 LONG_RUN = 1e4
+# Φ(z) is close to the logistic function of this multiple of z.
+LOGISTIC = 1.7
 
 
 class Errors:
@@ -131,11 +133,11 @@ def _wastes(growths: Vector, deficits: Vector) -> Vector:
     """By growth and by nats short of a verdict: the share of an arm's samples that one round wastes.
 
     A log wealth is about a Brownian motion, and one that is looked at in steps overshoots by 0.58 of a step's
-    spread (Siegmund). The logistic function of 1.7·z stands in for Φ(z).
+    spread (Siegmund).
     """
     drift = NATS * growths[:, None]
     spread = np.sqrt(2 * drift)
-    crossing = np.minimum(2 / (1 + np.exp(1.7 * (deficits - drift) / spread)), 1)
+    crossing = np.minimum(2 / (1 + np.exp(LOGISTIC * (deficits - drift) / spread)), 1)
     return np.asarray(crossing * (0.58 * spread + drift / 2) / NATS)
 
 

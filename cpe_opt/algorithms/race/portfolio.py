@@ -40,7 +40,6 @@ class Portfolio:
         self.sides: Sides | None = None  # until the first bet
         self.searching = False
         self.promoted_at = np.full(len(task.sets.arms), -1)  # an arm's count at the time
-        self.promotions = 0
         self.seats: list[Seat] = []
         self._grid = stakes.GAPS
         self._arm_wealth: ArmWealth | None = None
@@ -51,6 +50,10 @@ class Portfolio:
         self._last_arm_view: tuple[Standings, ArmView] | None = None
 
     # What to bet
+
+    @property
+    def promotions(self) -> int:
+        return int(np.count_nonzero(self.promoted_at >= 0))
 
     @property
     def bets_between_sets(self) -> bool:
@@ -102,7 +105,6 @@ class Portfolio:
         if "promoted" in notes:
             arm_wealth.promote(notes["promoted"], float(notes["promotion"][0]), notes["promotion"][1:])
             self.promoted_at[notes["promoted"]] = scores.tally.counts[notes["promoted"]]
-            self.promotions += len(notes["promoted"])
         set_wealth = self._stake_on_sets(notes, open_arms, plan.arms) if "stakes" in notes else None
         self._arms_count |= set_wealth is None  # the other parts miss this round
 

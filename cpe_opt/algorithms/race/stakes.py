@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cpe_opt.algorithms.base import Task
-from cpe_opt.algorithms.race.allocation import RIPE, Errors
+from cpe_opt.algorithms.race.allocation import LOGISTIC, RIPE, Errors
 from cpe_opt.algorithms.race.standings import Standings
 from cpe_opt.evidence.scores import Scores
 from cpe_opt.sets.base import DecisionSet
@@ -50,8 +50,6 @@ EARLY = 1000
 # With no tolerance there is no bonus to start earning, so a new account matters less.
 PAUSE, EXACT_PAUSE, RENEWAL = 1.3, 2.5, 30.0
 PATIENCE = 0.5  # an opponent stays while it trails the leader by less than this share of the tolerance
-# Φ(z) is close to the logistic function of this multiple of z.
-LOGISTIC = 1.7
 
 
 class Seat(NamedTuple):
